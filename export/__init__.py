@@ -1,0 +1,1 @@
+"""From torch encoders to ONNX model packs. Runs on a workstation."""

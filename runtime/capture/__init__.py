@@ -1,0 +1,1 @@
+"""Cameras, recordings and files, read as frames, photos and meshes."""

@@ -1,0 +1,60 @@
+"""What a camera delivers. The optical frame is x right, y down, z forward."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Intrinsics:
+    """A pinhole camera, in pixels. Whole coordinates are pixel centres."""
+
+    width: int
+    height: int
+    fx: float
+    fy: float
+    cx: float
+    cy: float
+
+    @property
+    def pinhole(self) -> tuple[float, float, float, float]:
+        """The form that kernels take."""
+        return float(self.fx), float(self.fy), float(self.cx), float(self.cy)
+
+    def window(self, left: int, top: int, width: int, height: int) -> "Intrinsics":
+        return Intrinsics(width, height, self.fx, self.fy, self.cx - left, self.cy - top)
+
+    def shrunk(self, factor: int) -> "Intrinsics":
+        """The camera whose pixels are the means of `factor` by `factor` of this one's."""
+        shift = (factor - 1) / 2
+        return Intrinsics(
+            self.width // factor,
+            self.height // factor,
+            self.fx / factor,
+            self.fy / factor,
+            (self.cx - shift) / factor,
+            (self.cy - shift) / factor,
+        )
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Colour and depth through the same pinhole, as C-contiguous, writable arrays."""
+
+    name: str
+    color_rgb: Array  # (height, width, 3) uint8
+    depth_m: Array  # (height, width) float32, finite; 0 where nothing was measured
+    intrinsics: Intrinsics
+    world_from_camera: Array | None = None  # (4, 4) float64, where the source gives poses
+
+
+@dataclass(frozen=True)
+class Photo:
+    """A picture of one object."""
+
+    name: str
+    color_rgb: Array  # (height, width, 3) uint8
+    mask: Array | None  # (height, width) bool; None if the file has no transparency

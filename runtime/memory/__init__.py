@@ -1,0 +1,1 @@
+"""The objects that a robot knows, in SQLite."""

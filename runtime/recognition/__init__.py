@@ -1,0 +1,1 @@
+"""From a picture of one object to a name, or to unknown."""

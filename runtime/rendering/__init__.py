@@ -1,0 +1,1 @@
+"""From a mesh to pictures of it, with no display."""

@@ -1,0 +1,1 @@
+"""From frames of one object to its mesh."""

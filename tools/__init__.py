@@ -1,0 +1,1 @@
+"""The command line, the simulated camera, the demo and the benchmarks."""

@@ -1,0 +1,1 @@
+"""Generated objects, and a depth camera that films them on a table."""
