@@ -1,0 +1,69 @@
+"""The one reader of everything that a command accepts as SOURCE."""
+
+from pathlib import Path
+
+from ..errors import FirstsightError
+from ..mesh import Mesh
+from .folder import is_rgbd_folder, open_folder
+from .images import IMAGE_ENDINGS
+from .listing import list_files
+from .meshes import MESH_ENDINGS, point_cloud_error, read_mesh
+from .photos import Photos, open_photos
+from .recording import Recording
+
+__all__ = ["Mesh", "Photos", "Recording", "open_source"]
+
+_RECORDING_ENDINGS = (".db3", ".bag")
+_KINDS = (
+    "give realsense, a .db3 or .bag recording, an RGB-D folder, "
+    "a mesh (.ply, .obj, .glb, .stl), a photo (.jpg, .png, .webp) or a folder of photos"
+)
+
+
+def open_source(source: str, *, unit: str | None = None) -> Recording | Photos | Mesh:
+    """Refuses at once whatever can be refused without decoding. `unit` is a mesh's: m, cm, mm."""
+    kind, _, serial = source.partition(":")
+    if kind == "realsense":
+        from .realsense import open_camera
+
+        return open_camera(serial or None)
+    path = Path(source)
+    if source and path.is_dir():
+        return _open_directory(path, unit)
+    if not path.is_file():
+        raise FirstsightError(f"there is no file or folder {source!r}", "check the path")
+    return _open_file(path, unit)
+
+
+def _open_file(path: Path, unit: str | None) -> Recording | Photos | Mesh:
+    ending = path.suffix.lower()
+    if ending in _RECORDING_ENDINGS:
+        from .realsense import open_playback
+
+        return open_playback(path)
+    if ending in MESH_ENDINGS:
+        return read_mesh(path, unit)
+    if ending in IMAGE_ENDINGS:
+        return open_photos([path])
+    if ending == ".pcd":
+        raise point_cloud_error(path)
+    raise FirstsightError(f"{path} is not a kind of file that Firstsight reads", _KINDS)
+
+
+def _open_directory(folder: Path, unit: str | None) -> Recording | Photos | Mesh:
+    if is_rgbd_folder(folder):
+        return open_folder(folder)
+    # These come before photos: pictures beside a mesh are its textures.
+    others = list_files(folder, (*MESH_ENDINGS, *_RECORDING_ENDINGS, ".pcd"))
+    if clouds := [path for path in others if path.suffix.lower() == ".pcd"]:
+        raise point_cloud_error(clouds[0])
+    if len(others) > 1:
+        raise FirstsightError(
+            f"{folder} holds {len(others)} meshes or recordings",
+            f"name the files themselves, such as {others[0]}",
+        )
+    if others:
+        return _open_file(others[0], unit)
+    if photos := list_files(folder, IMAGE_ENDINGS):
+        return open_photos(photos)
+    raise FirstsightError(f"{folder} holds no frames, photos or mesh", _KINDS)
