@@ -1,0 +1,104 @@
+"""Building a model pack, and holding its graphs to what torch computes."""
+
+import hashlib
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+import numpy as np
+from msgspec.structs import replace as changed
+
+from firstsight.runtime.crops import Crop
+from firstsight.runtime.errors import FirstsightError
+from firstsight.runtime.frames import Array
+from firstsight.runtime.recognition.encoder import Encoder
+from firstsight.runtime.recognition.installation import check_target, install
+from firstsight.runtime.recognition.pack import (
+    MANIFEST_FILE,
+    PRECISIONS,
+    Graph,
+    Manifest,
+    Pack,
+    Precision,
+    Reference,
+    file_name,
+)
+
+from .encoders import TorchEncoder
+from .graphs import to_onnx
+from .int8 import quantised
+
+# The least cosine to torch that is accepted: the mean over the pictures, and the worst of them.
+_LEAST_COSINES = {"float": (0.9999, 0.999), "int8": (0.985, 0.95)}
+_MAX_RANGE_SAMPLES = 32
+_DRIFT_FIX = "check the weights, or upgrade torch, onnxscript and onnxruntime, and export again"
+
+
+def export_pack(
+    encoder: TorchEncoder, pictures: Sequence[Crop], target: Path, *, replace: bool = False
+) -> Pack:
+    """Write the pack if it agrees with torch. The first picture goes into it, for the self-test."""
+    if len(pictures) < 2:
+        raise FirstsightError("an export needs pictures to be checked on", "give at least two")
+    check_target(target, encoder.encoder_id, replace=replace)
+    expected = np.stack([encoder.encode(picture) for picture in pictures])
+    if not np.isfinite(expected).all():
+        raise FirstsightError("the encoder gives features that are not numbers", _DRIFT_FIX)
+    with tempfile.TemporaryDirectory(prefix="firstsight-export-") as folder:
+        draft = _draft(encoder, pictures, Path(folder))
+        graphs = {kind: _checked(draft, kind, pictures, expected) for kind in PRECISIONS}
+        manifest = changed(draft.manifest, graphs=graphs)
+        (draft.folder / MANIFEST_FILE).write_bytes(
+            msgspec.json.format(msgspec.json.encode(manifest))
+        )
+        return install(Pack(draft.folder, manifest), target, replace=replace)
+
+
+def _draft(encoder: TorchEncoder, pictures: Sequence[Crop], folder: Path) -> Pack:
+    # At most every other picture sets the int8 ranges, so the check also sees fresh ones.
+    step = max(2, len(pictures) // _MAX_RANGE_SAMPLES)
+    samples = [encoder.inputs(picture) for picture in pictures[1::step]]
+    modules = {"float": encoder.module, "int8": quantised(encoder.module, samples)}
+    graphs = {
+        kind: Graph(_write(folder, kind, to_onnx(modules[kind], samples[0])), 0, 0)
+        for kind in PRECISIONS
+    }
+    webp = pictures[0].to_webp()
+    features = encoder.encode(Crop.from_webp(webp))
+    manifest = Manifest(
+        format_version=1,
+        name=encoder.recipe.name,
+        encoder_id=encoder.encoder_id,
+        preprocessing=encoder.recipe.preprocessing,
+        feature_length=len(features),
+        calibration=encoder.recipe.calibration,
+        graphs=graphs,
+        reference=Reference(_write(folder, "reference", webp), tuple(features.tolist())),
+    )
+    return Pack(folder, manifest)
+
+
+def _write(folder: Path, kind: str, content: bytes) -> str:
+    sha256 = hashlib.sha256(content).hexdigest()
+    (folder / file_name(kind, sha256)).write_bytes(content)
+    return sha256
+
+
+def _checked(pack: Pack, precision: Precision, pictures: Sequence[Crop], expected: Array) -> Graph:
+    """Run the graph exactly as a robot would."""
+    drifted = f"the {precision} graph of {pack.manifest.name} has drifted from torch"
+    try:
+        encoder = Encoder(pack, precision)
+        cosines = (np.stack([encoder.encode(crop) for crop in pictures]) * expected).sum(axis=1)
+    except FirstsightError as error:
+        raise FirstsightError(f"{drifted} ({error.cause})", _DRIFT_FIX) from error
+    mean, worst = float(cosines.mean()), float(cosines.min())
+    least_mean, least_worst = _LEAST_COSINES[precision]
+    if mean < least_mean or worst < least_worst:
+        raise FirstsightError(
+            f"{drifted} (cosine {mean:.4f} on average and {worst:.4f} at worst, "
+            f"where {least_mean} and {least_worst} are needed)",
+            _DRIFT_FIX,
+        )
+    return Graph(pack.manifest.graphs[precision].sha256, round(mean, 5), round(worst, 5))

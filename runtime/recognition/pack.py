@@ -1,0 +1,172 @@
+"""A model pack: a folder with an encoder's graphs and the manifest that describes them."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+import numpy as np
+
+from ..crops import Crop
+from ..errors import FirstsightError
+from ..frames import Array
+from ..paths import models_dir
+from .decision import Calibration
+
+DEFAULT_PACK = "dinov2-small"
+FORMAT_VERSION = 1
+MANIFEST_FILE = "pack.json"
+REPAIR = "run: firstsight models export, or firstsight models import FOLDER with a whole copy"
+_MAX_MANIFEST_BYTES = 2**20
+
+Precision = Literal["float", "int8"]
+PRECISIONS: tuple[Precision, ...] = ("float", "int8")
+_Name = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z0-9][A-Za-z0-9._-]{0,99}\Z")]
+_Sha256 = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{64}\Z")]
+_Positive = Annotated[float, msgspec.Meta(gt=0)]
+
+
+class Preprocessing(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """From a crop to a graph's inputs. Means and deviations are of colours from 0 to 1."""
+
+    mean_rgb: tuple[float, float, float]
+    deviation_rgb: tuple[_Positive, _Positive, _Positive]
+    side_pixels: Literal[224] = 224
+
+    def inputs(self, crop: Crop) -> dict[str, Array]:
+        image = crop.color_rgb.transpose(2, 0, 1)[None].astype(np.float32, order="C")
+        image -= 255 * np.array(self.mean_rgb, np.float32)[:, None, None]
+        image /= 255 * np.array(self.deviation_rgb, np.float32)[:, None, None]
+        return {"image": image, "mask": crop.mask[None, None].astype(np.float32, order="C")}
+
+
+class Graph(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """One ONNX file, and how close to torch it came on the export's pictures."""
+
+    sha256: _Sha256
+    mean_cosine: float
+    worst_cosine: float
+
+
+class Reference(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A crop, and the features that torch gave for it."""
+
+    sha256: _Sha256
+    features: tuple[float, ...]
+
+
+class Manifest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    format_version: Literal[1]
+    name: _Name
+    encoder_id: _Name
+    preprocessing: Preprocessing
+    feature_length: Annotated[int, msgspec.Meta(gt=0)]
+    calibration: Calibration
+    graphs: Annotated[dict[Precision, Graph], msgspec.Meta(min_length=len(PRECISIONS))]
+    reference: Reference
+
+    def __post_init__(self) -> None:
+        if len(self.reference.features) != self.feature_length:
+            raise ValueError("the reference features are not of `feature_length`")
+
+
+class _Header(msgspec.Struct):
+    """What the manifests of every format have in common."""
+
+    format_version: int
+
+
+@dataclass(frozen=True)
+class Pack:
+    folder: Path
+    manifest: Manifest
+
+    @property
+    def files(self) -> dict[Path, str]:
+        """Each file beside the manifest, with the SHA-256 that it should have."""
+        hashes: dict[str, str] = {kind: g.sha256 for kind, g in self.manifest.graphs.items()}
+        hashes["reference"] = self.manifest.reference.sha256
+        return {self.folder / file_name(kind, sha256): sha256 for kind, sha256 in hashes.items()}
+
+    def verify(self) -> None:
+        for path in self.files:
+            self._verified(path)
+
+    def graph_path(self, precision: Precision) -> Path:
+        name = file_name(precision, self.manifest.graphs[precision].sha256)
+        return self._verified(self.folder / name)
+
+    def reference_crop(self) -> Crop:
+        path = self._verified(self.folder / file_name("reference", self.manifest.reference.sha256))
+        try:
+            return Crop.from_webp(path.read_bytes())
+        except OSError as error:
+            raise FirstsightError(f"{path} is not a WebP picture", REPAIR) from error
+
+    def _verified(self, path: Path) -> Path:
+        if not path.is_file():
+            raise FirstsightError(f"the model pack {self.folder} lacks {path.name}", REPAIR)
+        if sha256_of(path) != self.files[path]:
+            raise FirstsightError(f"{path} is damaged: its hash is not the manifest's", REPAIR)
+        return path
+
+
+def file_name(kind: str, sha256: str) -> str:
+    """Files are named by content, so a manifest holds no path and new files clash with no old."""
+    return f"{kind}-{sha256[:12]}.{'webp' if kind == 'reference' else 'onnx'}"
+
+
+def sha256_of(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def installed_folders() -> list[Path]:
+    return sorted(manifest.parent for manifest in models_dir().glob(f"*/{MANIFEST_FILE}"))
+
+
+def load_pack(choice: str | None = None) -> Pack:
+    """An installed pack by name, or a folder. None is the default pack, or the only one."""
+    installed = {folder.name: folder for folder in installed_folders()}
+    if choice is None and len(installed) == 1:
+        (choice,) = installed
+    name = DEFAULT_PACK if choice is None else choice
+    if name in installed:
+        return read_pack(installed[name])
+    if choice and Path(choice).is_dir():
+        return read_pack(Path(choice))
+    if installed:
+        raise FirstsightError(
+            f"there is no model pack {name!r} in {models_dir()}",
+            f"choose one with --model ({', '.join(installed)}), or run: firstsight models export",
+        )
+    raise FirstsightError(
+        f"there is no model pack {name!r} in {models_dir()}",
+        "run: firstsight models export, or on a robot: firstsight models import FOLDER",
+    )
+
+
+def read_pack(folder: Path) -> Pack:
+    """Reads only the manifest. Each other file is checked against it when it is used."""
+    path = folder / MANIFEST_FILE
+    if not path.is_file():
+        raise FirstsightError(
+            f"{folder} is not a model pack: it has no {MANIFEST_FILE}",
+            "name a folder made by: firstsight models export -o FOLDER",
+        )
+    with path.open("rb") as file:
+        text = file.read(_MAX_MANIFEST_BYTES)
+    try:
+        version = msgspec.json.decode(text, type=_Header).format_version
+        if version > FORMAT_VERSION:
+            raise FirstsightError(
+                f"the model pack {folder} has format {version}, newer than {FORMAT_VERSION}",
+                "upgrade Firstsight, or export the pack with this version",
+            )
+        return Pack(folder, msgspec.json.decode(text, type=Manifest))
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise FirstsightError(f"{path} is damaged ({error})", REPAIR) from error

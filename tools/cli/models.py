@@ -1,0 +1,131 @@
+"""firstsight models: export, import and list model packs."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from firstsight.runtime.errors import FirstsightError
+from firstsight.runtime.paths import models_dir
+
+from .common import JsonFlag, note, report
+
+if TYPE_CHECKING:
+    from firstsight.runtime.crops import Crop
+    from firstsight.runtime.recognition.pack import Pack
+
+app = typer.Typer(help="Build and install model packs.", no_args_is_help=True)
+
+_OBJECTS, _VIEWS_PER_OBJECT = 12, 2
+_MAX_PHOTOS = 200
+_ReplaceFlag = Annotated[
+    bool, typer.Option("--replace", help="Replace a pack even if it holds another encoder.")
+]
+
+
+@app.command()
+def export(
+    encoder: Annotated[str, typer.Argument(help="The encoder's name.")] = "dinov2-small",
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FOLDER", help="Write here; do not install."),
+    ] = None,
+    weights: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Local safetensors, in place of the hub's.")
+    ] = None,
+    pictures: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Your own photos, to check the graphs on too.")
+    ] = None,
+    if_missing: Annotated[
+        bool, typer.Option("--if-missing", help="Do nothing if the pack is there and whole.")
+    ] = False,
+    replace: _ReplaceFlag = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Turn a pretrained torch encoder into a model pack."""
+    from firstsight.runtime.recognition.installation import whole_pack
+
+    target = output or models_dir() / encoder
+    present = whole_pack(target) if if_missing else None
+    if present and present.manifest.name == encoder:
+        _report(as_json, present, "kept ")
+        return
+
+    from firstsight.export.encoders import load_encoder, recipe_named
+    from firstsight.export.packs import export_pack
+
+    recipe = recipe_named(encoder)
+    photos = [] if pictures is None else _photos(pictures)
+    loaded = load_encoder(recipe, weights)
+    # Renders come first, so that the picture that travels in the pack is none of the user's.
+    pack = export_pack(loaded, [*_renders(), *photos], target, replace=replace)
+    graph = pack.manifest.graphs["int8"]
+    note(f"int8 against torch: cosine {graph.mean_cosine:.4f}, at worst {graph.worst_cosine:.4f}")
+    _report(as_json, pack, "exported ")
+
+
+@app.command("import")
+def import_(
+    folder: Annotated[Path, typer.Argument(help="A pack copied from a workstation.")],
+    replace: _ReplaceFlag = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Check a model pack and install it."""
+    from firstsight.runtime.recognition.installation import import_pack
+
+    _report(as_json, import_pack(folder, replace=replace), "installed ")
+
+
+@app.command("list")
+def list_(as_json: JsonFlag = False) -> None:
+    """The installed packs, each checked against its hashes."""
+    from firstsight.runtime.recognition.pack import installed_folders, read_pack
+
+    folders = installed_folders()
+    if not folders:
+        note(f"no model packs in {models_dir()}; run: firstsight models export")
+    for folder in folders:
+        try:
+            pack = read_pack(folder)
+            pack.verify()
+        except FirstsightError as error:
+            value = {"name": folder.name, "folder": str(folder), "problem": str(error)}
+            report(as_json, value, f"{folder.name}: {error}")
+        else:
+            _report(as_json, pack)
+
+
+def _report(as_json: bool, pack: "Pack", verb: str = "") -> None:
+    manifest, folder = pack.manifest, pack.folder.absolute()
+    value = {
+        "name": folder.name,
+        "folder": str(folder),
+        "encoder_id": manifest.encoder_id,
+        "feature_length": manifest.feature_length,
+        "cosine_to_torch": {kind: graph.mean_cosine for kind, graph in manifest.graphs.items()},
+    }
+    report(as_json, value, f"{verb}{folder.name}: encoder {manifest.encoder_id} in {folder}")
+
+
+def _renders() -> list["Crop"]:
+    from firstsight.runtime.rendering.views import render_views
+
+    from ..simulation.objects import generate_object
+
+    return [
+        crop
+        for seed in range(_OBJECTS)
+        for crop in render_views(generate_object(seed), _VIEWS_PER_OBJECT, seed)
+    ]
+
+
+def _photos(folder: str) -> list["Crop"]:
+    """Of a large folder, an even spread."""
+    from firstsight.runtime.capture.sources import Photos, open_source
+    from firstsight.runtime.crops import cut_out
+
+    source = open_source(folder) if Path(folder).exists() else None
+    if not isinstance(source, Photos):
+        raise FirstsightError(f"{folder!r} holds no photos", "give --pictures a folder of photos")
+    step = -(-len(source.paths) // _MAX_PHOTOS)
+    return [cut_out(photo.color_rgb, photo.mask) for photo in Photos(source.paths[::step]).photos()]
