@@ -1,0 +1,233 @@
+"""Transactions on the memory's file. The only module that imports SQLite.
+
+Each transaction has a connection of its own, so any thread may start one, and none outlives a
+restore. The journal is SQLite's rollback journal: WAL is unsafe in the version that Jetsons have.
+"""
+
+import fcntl
+import os
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from sqlite3 import Connection
+from typing import TYPE_CHECKING
+
+from ..errors import FirstsightError
+from .schema import APPLICATION_ID, STEPS
+
+if TYPE_CHECKING:
+    from sqlite_utils import Database
+
+__all__ = [
+    "Connection",
+    "UnusableError",
+    "alone_with",
+    "copy",
+    "create_home",
+    "damaged",
+    "format_of",
+    "reading",
+    "writing",
+]
+
+LOCK_WAIT_S = 10.0
+_EVERY_CONNECTION = """
+    PRAGMA foreign_keys = ON;
+    PRAGMA secure_delete = ON;
+    PRAGMA synchronous = EXTRA;  -- also syncs the journal's removal, which is the commit
+    PRAGMA temp_store = MEMORY;  -- so that reading needs no disk space
+"""
+_NEW_FILE = """
+    PRAGMA page_size = 16384;  -- ten vectors a page, with little waste
+    PRAGMA auto_vacuum = FULL;
+"""
+
+
+class UnusableError(FirstsightError):
+    """The file is damaged, or is no memory."""
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[Connection]:
+    """One consistent view. Where there is no memory yet it is empty, and nothing is created."""
+    version = format_of(path)
+    if version == 0:
+        with closing(sqlite3.connect(":memory:")) as blank:
+            blank.executescript("".join(STEPS.values()))
+            yield blank
+        return
+    if version < len(STEPS):
+        with writing(path):
+            pass
+    with _connected(path) as connection:
+        connection.execute("BEGIN")
+        yield connection
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[Connection]:
+    """One transaction, which first brings the file to the current format."""
+    from sqlite_utils import Database  # it loads NumPy and pandas, which readers do without
+
+    _create(path)
+    with _connected(path) as connection:
+        if _format(connection, path) == 0:
+            connection.executescript(_NEW_FILE)
+        with Database(connection, execute_plugins=False).atomic() as database:
+            # Write first: SQLite waits its turn only for a transaction that has not yet read.
+            connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+            if _format(connection, path) < len(STEPS):
+                _migrate(database)
+            yield connection
+
+
+def create_home(path: Path) -> None:
+    with _explained(path):
+        path.parent.mkdir(mode=0o770, parents=True, exist_ok=True)
+
+
+def format_of(path: Path) -> int:
+    """0 if nothing was ever stored. Refuses a newer format, and another program's database."""
+    with _explained(path):
+        try:
+            path.stat()
+        except FileNotFoundError:
+            return 0
+    with _connected(path) as connection:
+        return _format(connection, path)
+
+
+def copy(path: Path, target: Path) -> None:
+    """A snapshot in the same format. The original is only read."""
+    _create(target)
+    if format_of(path) == 0:
+        return
+    with _connected(path) as source:
+        # Take the read lock here: the backup call would wait for it without limit.
+        source.execute("BEGIN")
+        _format(source, path)
+        with _connected(target) as connection:
+            source.backup(connection)
+
+
+@contextmanager
+def alone_with(path: Path) -> Iterator[None]:
+    """Keep every transaction out, so that the file can be replaced."""
+    with _explained(path), _folder_lock(path, fcntl.LOCK_EX):
+        # This waits for other programs, and undoes a write that was cut short.
+        try:
+            with closing(_connect(path)) as connection:
+                connection.execute("BEGIN EXCLUSIVE")
+        except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+            if "locked" in str(error):  # any other fault is a reason to replace it
+                raise
+        yield
+
+
+def damaged(path: Path, detail: str) -> UnusableError:
+    return UnusableError(
+        f"the memory {path} is damaged ({detail})",
+        "run: firstsight memory restore BACKUP, or move the file away to start afresh",
+    )
+
+
+def _create(path: Path) -> None:
+    """SQLite would let every user read the file. Its journal takes the same permissions."""
+    create_home(path)
+    with _explained(path), suppress(FileExistsError):
+        path.resolve().touch(mode=0o660, exist_ok=False)
+
+
+def _format(connection: Connection, path: Path) -> int:
+    owner, version, tables = connection.execute(
+        "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master) "
+        "FROM pragma_application_id, pragma_user_version"
+    ).fetchone()
+    if owner != APPLICATION_ID and (owner or version or tables):
+        raise UnusableError(
+            f"{path} is another program's database, not a Firstsight memory",
+            "move it away, or set FIRSTSIGHT_HOME to another folder",
+        )
+    if version > len(STEPS):
+        raise FirstsightError(
+            f"the memory {path} has format {version}, newer than {len(STEPS)}", "upgrade Firstsight"
+        )
+    if version < 0 or (tables and not version):
+        raise damaged(path, "it has no format number")
+    return int(version)
+
+
+def _migrate(database: "Database") -> None:
+    from sqlite_utils import Migrations
+
+    migrations = Migrations("firstsight")
+    for name, script in STEPS.items():
+
+        @migrations(name=name)
+        def step(database: "Database", script: str = script) -> None:
+            database.executescript(script)
+
+    migrations.apply(database)
+    database.execute(f"PRAGMA user_version = {len(STEPS)}")
+
+
+@contextmanager
+def _connected(path: Path) -> Iterator[Connection]:
+    with _explained(path), _folder_lock(path, fcntl.LOCK_SH), closing(_connect(path)) as connection:
+        connection.executescript(_EVERY_CONNECTION)
+        yield connection
+
+
+def _connect(path: Path) -> Connection:
+    # "rw" never creates the file, and opens one that is write-protected for reading.
+    return sqlite3.connect(f"{path.resolve().as_uri()}?mode=rw", LOCK_WAIT_S, uri=True)
+
+
+@contextmanager
+def _folder_lock(path: Path, kind: int) -> Iterator[None]:
+    """SQLite's own locks belong to a file, so they cannot guard its replacement by another."""
+    folder = os.open(path.resolve().parent, os.O_RDONLY)
+    try:
+        deadline = time.monotonic() + LOCK_WAIT_S
+        while True:
+            with suppress(BlockingIOError):
+                fcntl.flock(folder, kind | fcntl.LOCK_NB)
+                break
+            if time.monotonic() > deadline:
+                raise _locked(path)
+            time.sleep(0.01)
+        yield
+    finally:
+        os.close(folder)
+
+
+def _locked(path: Path) -> FirstsightError:
+    return FirstsightError(
+        f"the memory {path} is locked by another process", "let it finish, and try again"
+    )
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.DatabaseError, OSError, UnicodeDecodeError) as error:
+        # By message, since Python 3.10 does not give SQLite's error codes.
+        detail = getattr(error, "strerror", None) or str(error)
+        if "locked" in detail:
+            raise _locked(path) from error
+        if any(sign in detail for sign in ("is full", "I/O error", "No space", "quota")):
+            raise FirstsightError(
+                f"the disk of {path} is full or failing ({detail})",
+                "free some disk space and try again",
+            ) from error
+        if isinstance(error, OSError) or "readonly" in detail or "unable to open" in detail:
+            raise FirstsightError(
+                f"the memory {path} is read-only or out of reach ({detail})",
+                "check the path, and the permissions of the file and its folder",
+            ) from error
+        if "too big" in detail:
+            raise FirstsightError("a mesh or crop is too large to store", "simplify it") from error
+        raise damaged(path, ascii(detail[:100])[1:-1]) from error

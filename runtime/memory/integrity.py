@@ -1,0 +1,83 @@
+"""Reading a whole memory, to find what has been damaged."""
+
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from .database import Connection, damaged, reading
+from .store import is_intact
+from .vectors import from_blobs
+
+_MAX_LISTED = 5
+
+
+@dataclass(frozen=True)
+class Totals:
+    objects: int
+    views: int
+    meshes: int
+
+
+def check(path: Path) -> Totals:
+    """What a sound memory holds. A damaged one is an error that names the damage."""
+    with reading(path) as db:
+        problems = list(_structure_problems(db)) or list(_content_problems(db))
+        if problems:
+            more = len(problems) - _MAX_LISTED
+            listed = ", ".join(problems[:_MAX_LISTED])
+            raise damaged(path, f"{listed}, and {more} more" if more > 0 else listed)
+        counts = "SELECT count(*), total(view_count), total(mesh_count) FROM objects"
+        return Totals(*map(int, db.execute(counts).fetchone()))
+
+
+def _structure_problems(db: Connection) -> Iterator[str]:
+    (verdict,) = db.execute("PRAGMA integrity_check(1)").fetchone()
+    if verdict != "ok":
+        yield f"SQLite reports: {verdict.splitlines()[-1]}"
+        return
+    for table in sorted({row[0] for row in db.execute("PRAGMA foreign_key_check")}):
+        yield f"some {table} belong to nothing"
+
+
+def _content_problems(db: Connection) -> Iterator[str]:
+    objects = db.execute("SELECT id, name, view_count, mesh_count FROM objects").fetchall()
+    match db.execute("SELECT encoder_id, feature_length FROM encoder").fetchone():
+        case (str(), int(length)) if length > 0:
+            for object_id, name, view_count, mesh_count in objects:
+                faults = {
+                    *_view_faults(db, object_id, view_count, length),
+                    *_mesh_faults(db, object_id, mesh_count),
+                }
+                yield from (f"{name!r} has {fault}" for fault in sorted(faults))
+        case _ if objects:
+            yield "it does not say which encoder made its vectors"
+
+
+def _view_faults(db: Connection, object_id: int, count: int, length: int) -> Iterator[str]:
+    blobs = []
+    for blob, crc32, webp, digest in db.execute(
+        "SELECT CAST(features AS BLOB), features_crc32, webp, crop_sha256 "
+        "FROM views LEFT JOIN crops ON view_id = id WHERE object_id = ? ORDER BY id",
+        (object_id,),
+    ):
+        blobs.append(blob)
+        if not is_intact(webp, digest):
+            yield "a missing or changed crop"
+        if zlib.crc32(blob) != crc32:
+            yield "a changed vector"
+    if not blobs or len(blobs) != count:
+        yield f"{len(blobs)} of its {count} views"
+    elif length > len(blobs[0]) or not from_blobs(blobs, np.empty((count, length), np.float32)):
+        yield f"features that are not unit vectors of length {length}"
+
+
+def _mesh_faults(db: Connection, object_id: int, count: int) -> Iterator[str]:
+    meshes = db.execute("SELECT content, sha256 FROM meshes WHERE object_id = ?", (object_id,))
+    intact = [is_intact(content, digest) for content, digest in meshes]
+    if not all(intact):
+        yield "a changed mesh"
+    if len(intact) != count:
+        yield f"{len(intact)} of its {count} meshes"

@@ -1,0 +1,47 @@
+"""The memory's tables. To change them, add a step: files in use have already taken these."""
+
+APPLICATION_ID = int.from_bytes(b"1sgt", "big")
+
+# A file's format is the number of steps that it has taken.
+STEPS = {
+    "objects and their evidence": """
+        -- What an update brings never shares a row with what the robot learned.
+        CREATE TABLE objects (
+            id INTEGER PRIMARY KEY,
+            name TEXT NOT NULL,
+            origin TEXT NOT NULL CHECK (origin IN ('local', 'update')),
+            view_count INTEGER NOT NULL DEFAULT 0,
+            mesh_count INTEGER NOT NULL DEFAULT 0,
+            UNIQUE (name, origin)
+        );
+        CREATE TABLE views (
+            id INTEGER PRIMARY KEY,
+            object_id INTEGER NOT NULL REFERENCES objects ON DELETE CASCADE,
+            origin TEXT NOT NULL CHECK (origin IN ('camera', 'render', 'photo', 'update')),
+            width_m REAL CHECK (width_m > 0),
+            crop_sha256 BLOB NOT NULL,
+            features_crc32 INTEGER NOT NULL,
+            features BLOB NOT NULL,
+            UNIQUE (object_id, crop_sha256)
+        );
+        CREATE INDEX views_in_order ON views (object_id);
+        -- Apart from the views, so that loading the vectors reads no picture.
+        CREATE TABLE crops (
+            view_id INTEGER PRIMARY KEY REFERENCES views ON DELETE CASCADE,
+            webp BLOB NOT NULL
+        );
+        CREATE TABLE meshes (
+            id INTEGER PRIMARY KEY,
+            object_id INTEGER NOT NULL REFERENCES objects ON DELETE CASCADE,
+            sha256 BLOB NOT NULL,
+            content BLOB NOT NULL,
+            UNIQUE (object_id, sha256)
+        );
+        -- The one encoder of all the views. It has a row only while there are views.
+        CREATE TABLE encoder (
+            id INTEGER PRIMARY KEY CHECK (id = 1),
+            encoder_id TEXT NOT NULL,
+            feature_length INTEGER NOT NULL CHECK (feature_length > 0)
+        );
+    """,
+}

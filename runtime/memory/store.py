@@ -1,0 +1,271 @@
+"""The objects that a robot knows, with the evidence for each.
+
+NumPy is imported only where vectors are handled, so that listing the memory starts quickly.
+"""
+
+from __future__ import annotations
+
+import math
+import shlex
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from hashlib import sha256
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, get_args
+
+from ..errors import FirstsightError
+from .database import Connection, damaged, format_of, reading, writing
+from .names import check_name
+
+if TYPE_CHECKING:
+    from ..frames import Array
+
+__all__ = ["Entry", "Evidence", "Gallery", "Memory", "Origin", "View", "check_name"]
+
+Origin = Literal["camera", "render", "photo", "update"]
+
+
+@dataclass(frozen=True)
+class View:
+    crop_webp: bytes
+    origin: Origin
+    features: Array  # (length,), of unit length
+    width_m: float | None = None
+
+
+@dataclass(frozen=True)
+class Gallery:
+    """Every vector. Object i has the rows from offsets[i] up to offsets[i + 1], at least one."""
+
+    names: list[str]
+    offsets: Array  # (objects + 1,) int64
+    features: Array  # (views, length) float32; (0, 0) for an empty memory
+    widths_m: Array  # (views,) float32; NaN where unknown
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    views: int
+    origin: Literal["local", "update"]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    entry: Entry
+    encoder_id: str
+    views: list[View]
+    meshes: list[bytes]
+
+
+class Memory:
+    """Every method is one transaction. Nothing is held between them, so threads may share it."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        format_of(path)  # refuses an unusable file before the caller starts any long work
+
+    def __enter__(self) -> Memory:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        pass
+
+    def add(
+        self, name: str, views: Sequence[View], *, encoder_id: str, meshes: Sequence[bytes] = ()
+    ) -> int:
+        """Store whatever the object does not yet hold, and return its number of views."""
+        from .vectors import to_blob
+
+        name = check_name(name)
+        _check_views(name, views)
+        with writing(self.path) as db:
+            length = self._feature_length(db, encoder_id) or views[0].features.size
+            blobs = [to_blob(view.features, length) for view in views]
+            db.execute("INSERT OR IGNORE INTO encoder VALUES (1, ?, ?)", (encoder_id, length))
+            db.execute("INSERT OR IGNORE INTO objects (name, origin) VALUES (?, 'local')", (name,))
+            object_id = _id_of(db, name)
+            new_views = sum(
+                _add_view(db, object_id, view, blob)
+                for view, blob in zip(views, blobs, strict=True)
+            )
+            new_meshes = db.executemany(
+                "INSERT OR IGNORE INTO meshes (object_id, sha256, content) VALUES (?, ?, ?)",
+                [(object_id, sha256(mesh).digest(), mesh) for mesh in meshes],
+            ).rowcount
+            return _count_in(db, object_id, new_views, new_meshes)
+
+    def require_encoder(self, encoder_id: str) -> None:
+        with reading(self.path) as db:
+            self._feature_length(db, encoder_id)
+
+    def gallery(self, encoder_id: str) -> Gallery:
+        """Objects are in the order of their names, and views in the order of their storing."""
+        import numpy as np
+
+        with reading(self.path) as db:
+            length = self._feature_length(db, encoder_id)
+            objects = self._objects(db)
+            offsets = np.cumsum([0, *(entry.views for entry in objects.values())], dtype=np.int64)
+            if objects and int(offsets[-1]) * length > self.path.stat().st_size:
+                raise damaged(self.path, "it counts more vectors than it can hold")
+            features = np.empty((offsets[-1], length), np.float32)
+            widths_m = np.empty(offsets[-1], np.float32)
+            for object_id, start, end in zip(objects, offsets, offsets[1:], strict=False):
+                widths_m[start:end] = self._load_vectors(db, object_id, features[start:end])
+        return Gallery([entry.name for entry in objects.values()], offsets, features, widths_m)
+
+    def entries(self) -> list[Entry]:
+        with reading(self.path) as db:
+            return list(self._objects(db).values())
+
+    def evidence(self, name: str) -> Evidence:
+        import numpy as np
+
+        with reading(self.path) as db:
+            object_id = _id_of(db, name)
+            entry = self._objects(db)[object_id]
+            encoder_id, length = self._encoder(db)
+            features = np.empty((entry.views, length), np.float32)
+            widths_m = self._load_vectors(db, object_id, features)
+            crops = db.execute(
+                "SELECT webp, crop_sha256, origin FROM views LEFT JOIN crops ON view_id = id "
+                "WHERE object_id = ? ORDER BY id",
+                (object_id,),
+            ).fetchall()
+            meshes = db.execute(
+                "SELECT content, sha256 FROM meshes WHERE object_id = ? ORDER BY id", (object_id,)
+            ).fetchall()
+        if not all(is_intact(row[0], row[1]) for row in crops + meshes) or any(
+            origin not in get_args(Origin) for *_, origin in crops
+        ):
+            raise damaged(self.path, f"the evidence for {entry.name!r} has changed")
+        views = [
+            View(webp, origin, vector, width_m)
+            for (webp, _, origin), vector, width_m in zip(crops, features, widths_m, strict=True)
+        ]
+        return Evidence(entry, encoder_id, views, [content for content, _ in meshes])
+
+    def rename(self, name: str, new_name: str) -> None:
+        new_name = check_name(new_name)
+        with writing(self.path) as db:
+            renamed = db.execute(
+                "UPDATE OR IGNORE objects SET name = ? WHERE id = ?", (new_name, _id_of(db, name))
+            )
+            if not renamed.rowcount:
+                raise FirstsightError(
+                    f"there is already an object {new_name!r}",
+                    "choose another name, or join the two with: "
+                    + shlex.join(["firstsight", "memory", "merge", name, new_name]),
+                )
+
+    def merge(self, name: str, into: str) -> int:
+        """Give one object's evidence to another, and return that one's number of views."""
+        with writing(self.path) as db:
+            source, target = _id_of(db, name), _id_of(db, into)
+            if source == target:
+                raise FirstsightError(f"{name!r} cannot be merged into itself", "name two objects")
+            move = "UPDATE OR IGNORE {} SET object_id = ? WHERE object_id = ?"
+            views = db.execute(move.format("views"), (target, source)).rowcount
+            meshes = db.execute(move.format("meshes"), (target, source)).rowcount
+            db.execute("DELETE FROM objects WHERE id = ?", (source,))  # with what both held
+            return _count_in(db, target, views, meshes)
+
+    def forget(self, name: str) -> None:
+        with writing(self.path) as db:
+            db.execute("DELETE FROM objects WHERE id = ?", (_id_of(db, name),))
+            db.execute("DELETE FROM encoder WHERE NOT EXISTS (SELECT 1 FROM views)")
+
+    def _objects(self, db: Connection) -> dict[int, Entry]:
+        rows = db.execute("SELECT id, name, view_count, origin FROM objects ORDER BY name, origin")
+        objects = {object_id: Entry(*fields) for object_id, *fields in rows}
+        for entry in objects.values():
+            kinds = type(entry.name), type(entry.views), type(entry.origin)
+            if kinds != (str, int, str) or entry.views < 1:
+                raise damaged(self.path, "an object's record is unreadable")
+        return objects
+
+    def _encoder(self, db: Connection) -> tuple[str, int]:
+        """Its identity and feature length, which is 0 in an empty memory."""
+        match db.execute("SELECT encoder_id, feature_length FROM encoder").fetchone():
+            case (str(encoder_id), int(length)) if length > 0:
+                return encoder_id, length
+            case None if not db.execute("SELECT 1 FROM views LIMIT 1").fetchone():
+                return "", 0
+        raise damaged(self.path, "it does not say which encoder made its vectors")
+
+    def _feature_length(self, db: Connection, encoder_id: str) -> int:
+        held, length = self._encoder(db)
+        if length and held != encoder_id:
+            raise FirstsightError(
+                f"the memory was made with the encoder {held}, but the model pack is {encoder_id}",
+                "pick the memory's pack with --model (see: firstsight models list), "
+                "or set FIRSTSIGHT_HOME to a new folder",
+            )
+        return length
+
+    def _load_vectors(self, db: Connection, object_id: int, out: Array) -> list[float | None]:
+        """Fill `out` with an object's vectors, and return its views' widths."""
+        from .vectors import from_blobs
+
+        rows = db.execute(
+            "SELECT features, CAST(width_m AS REAL) FROM views WHERE object_id = ? ORDER BY id",
+            (object_id,),
+        ).fetchall()
+        if not from_blobs([blob for blob, _ in rows], out):
+            raise damaged(self.path, "vectors are missing or have changed")
+        return [width_m for _, width_m in rows]
+
+
+def is_intact(content: object, digest: object) -> bool:
+    return isinstance(content, bytes) and sha256(content).digest() == digest
+
+
+def _check_views(name: str, views: Sequence[View]) -> None:
+    if not views:
+        raise FirstsightError(f"there are no views of {name!r}", "give a source that shows it")
+    for view in views:
+        if view.origin not in get_args(Origin):
+            raise FirstsightError(
+                f"{view.origin!r} is no origin of a view", f"use {', '.join(get_args(Origin))}"
+            )
+        if not view.crop_webp:
+            raise FirstsightError("a view has no picture", "store its crop with its features")
+        if view.width_m is not None and not 0 < view.width_m < math.inf:
+            raise FirstsightError(f"a view is {view.width_m} m wide", "give a real width, or none")
+
+
+def _id_of(db: Connection, name: str) -> int:
+    name = check_name(name)
+    row = db.execute(
+        "SELECT id FROM objects WHERE name = ? AND origin = 'local'", (name,)
+    ).fetchone()
+    if row is None:
+        raise FirstsightError(f"there is no object {name!r}", "see: firstsight memory list")
+    return int(row[0])
+
+
+def _add_view(db: Connection, object_id: int, view: View, blob: bytes) -> bool:
+    """False if the object already holds this crop."""
+    width_m = None if view.width_m is None else float(view.width_m)
+    added = db.execute(
+        "INSERT OR IGNORE INTO views "
+        "(object_id, origin, width_m, crop_sha256, features_crc32, features) "
+        "VALUES (?, ?, ?, ?, ?, ?)",
+        (object_id, view.origin, width_m, sha256(view.crop_webp).digest(), zlib.crc32(blob), blob),
+    )
+    if added.rowcount:
+        db.execute("INSERT INTO crops VALUES (?, ?)", (added.lastrowid, view.crop_webp))
+    return bool(added.rowcount)
+
+
+def _count_in(db: Connection, object_id: int, views: int, meshes: int) -> int:
+    """Counts are added to, never recounted, so that a check can tell when rows were lost."""
+    db.execute(
+        "UPDATE objects SET view_count = view_count + ?, mesh_count = mesh_count + ? WHERE id = ?",
+        (views, meshes, object_id),
+    )
+    return int(
+        db.execute("SELECT view_count FROM objects WHERE id = ?", (object_id,)).fetchone()[0]
+    )

@@ -1,0 +1,142 @@
+"""firstsight memory: look after the objects that the robot knows."""
+
+from collections import Counter
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from firstsight.runtime.errors import FirstsightError
+from firstsight.runtime.files import staged
+from firstsight.runtime.memory.store import Evidence, Memory, check_name
+from firstsight.runtime.paths import memory_path
+
+from .common import JsonFlag, note, report
+
+if TYPE_CHECKING:
+    from firstsight.runtime.memory.integrity import Totals
+
+app = typer.Typer(help="Look after the memory.", no_args_is_help=True)
+
+_Name = Annotated[str, typer.Argument(help="An object's name.")]
+
+
+@app.command("list")
+def list_(as_json: JsonFlag = False) -> None:
+    """The known objects."""
+    entries = Memory(memory_path()).entries()
+    if not entries and not as_json:
+        note("the memory is empty; add an object with: firstsight learn NAME SOURCE")
+    for entry in entries:
+        report(as_json, asdict(entry), f"{entry.views:6} views  {entry.origin:6}  {entry.name}")
+
+
+@app.command()
+def show(
+    name: _Name,
+    export: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write its crops and meshes to a new folder.")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """What is held for one object."""
+    evidence = Memory(memory_path()).evidence(name)
+    if export is not None:
+        _export(evidence, export)
+    entry, by_origin = evidence.entry, Counter(view.origin for view in evidence.views)
+    value = {
+        **asdict(entry),
+        "views_by_origin": by_origin,
+        "meshes": len(evidence.meshes),
+        "encoder_id": evidence.encoder_id,
+        "exported": None if export is None else str(export),
+    }
+    lines = [
+        f"name:     {entry.name}",
+        f"origin:   {entry.origin}",
+        f"views:    {entry.views} ({', '.join(f'{n} {kind}' for kind, n in by_origin.items())})",
+        f"meshes:   {len(evidence.meshes)}",
+        f"encoder:  {evidence.encoder_id}",
+        *([] if export is None else [f"exported: {export}"]),
+    ]
+    report(as_json, value, "\n".join(lines))
+
+
+@app.command()
+def rename(name: _Name, new_name: _Name, as_json: JsonFlag = False) -> None:
+    """Give an object another name."""
+    name, new_name = check_name(name), check_name(new_name)
+    Memory(memory_path()).rename(name, new_name)
+    report(as_json, {"name": new_name, "renamed": name}, f"renamed {name} to {new_name}")
+
+
+@app.command()
+def merge(name: _Name, into: _Name, as_json: JsonFlag = False) -> None:
+    """Move the first object's views and meshes into the second, and drop the first name."""
+    name, into = check_name(name), check_name(into)
+    views = Memory(memory_path()).merge(name, into)
+    value = {"name": into, "views": views, "merged": name}
+    report(as_json, value, f"merged {name} into {into}, which now has {views} views")
+
+
+@app.command()
+def forget(name: _Name, as_json: JsonFlag = False) -> None:
+    """Remove an object, and erase its pictures from the file."""
+    name = check_name(name)
+    Memory(memory_path()).forget(name)
+    report(as_json, {"forgotten": name}, f"forgot {name}")
+
+
+@app.command()
+def check(as_json: JsonFlag = False) -> None:
+    """Read the whole memory, and fail if any of it is damaged."""
+    from firstsight.runtime.memory import integrity
+
+    totals = integrity.check(memory_path())
+    report(as_json, {"ok": True, **asdict(totals)}, f"the memory is sound ({_words(totals)})")
+
+
+@app.command()
+def backup(
+    file: Annotated[Path, typer.Argument(help="A file that does not exist yet.")],
+    as_json: JsonFlag = False,
+) -> None:
+    """Write a checked copy of the memory."""
+    from firstsight.runtime.memory import backups
+
+    totals = backups.backup(memory_path(), file)
+    report(as_json, {"backup": str(file), **asdict(totals)}, f"wrote {file} ({_words(totals)})")
+
+
+@app.command()
+def restore(
+    file: Annotated[Path, typer.Argument(help="A backup.")], as_json: JsonFlag = False
+) -> None:
+    """Replace the memory with a backup, and keep the replaced one beside it."""
+    from firstsight.runtime.memory import backups
+
+    totals, kept = backups.restore(memory_path(), file)
+    value = {"restored": str(file), **asdict(totals), "replaced": str(kept) if kept else None}
+    text = f"restored {file} ({_words(totals)})"
+    report(as_json, value, f"{text}; the replaced memory is kept as {kept}" if kept else text)
+
+
+def _words(totals: "Totals") -> str:
+    return ", ".join(f"{what}: {number}" for what, number in asdict(totals).items())
+
+
+def _export(evidence: Evidence, folder: Path) -> None:
+    """Crops and meshes get a folder each, so that both are sources to learn from."""
+    from firstsight.runtime.capture.meshes import mesh_from_bytes, write_mesh
+
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise FirstsightError(f"{folder} is not an empty folder", "export to a new folder")
+    with staged(folder) as draft:
+        (draft / "crops").mkdir(parents=True)
+        for number, view in enumerate(evidence.views, 1):
+            (draft / "crops" / f"{number:04}-{view.origin}.webp").write_bytes(view.crop_webp)
+        for number, content in enumerate(evidence.meshes, 1):
+            mesh = mesh_from_bytes(content)
+            ending = "ply" if mesh.texture_rgb is None else "glb"
+            write_mesh(mesh, draft / "meshes" / f"{number}.{ending}")
