@@ -62,7 +62,7 @@ def _with_palette(part: Mesh) -> Mesh:
     """Each triangle points at a swatch of its mean colour."""
     means = part.colors_rgb[part.triangles].mean(axis=1).astype(np.uint8)
     if (means != means[0]).any():
-        means = means // 8 * 8 + 4  # so that even a painted part needs few swatches
+        means = means // 8 * 8 + 4  # so that even a part of many colours needs few swatches
     palette, swatch = np.unique(means, axis=0, return_inverse=True)
     swatch = swatch.ravel().repeat(3)
     side = math.ceil(math.sqrt(len(palette)))

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -26,10 +27,15 @@ def read_calibration(path: Path) -> tuple[Intrinsics, float]:
     if not path.is_file():
         raise FirstsightError(f"{path} is missing", f"write the colour camera's as {_FORM}")
     try:
-        file = msgspec.convert(json.loads(path.read_bytes()), _File, strict=False)
+        fields = json.loads(path.read_bytes())
+        file = msgspec.convert(fields, _File, strict=False)
     except (ValueError, RecursionError, msgspec.ValidationError) as error:
         raise FirstsightError(f"{path} cannot be read: {error}", f"write it as {_FORM}") from error
 
+    # Other keys are ignored, but a misspelt unit would scale every distance in silence.
+    for key in fields:
+        if "depth_scale" not in fields and re.search(r"depth.?(scale|unit|factor)", key.lower()):
+            raise FirstsightError(f"{path} has {key!r}", "call it depth_scale, in units per metre")
     fx, _, row_major_cx, _, fy, row_major_cy, cx, cy, last = file.intrinsic_matrix
     if row_major_cx or row_major_cy:
         raise FirstsightError(

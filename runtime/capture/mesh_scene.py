@@ -1,6 +1,7 @@
 """From trimesh's scenes, with their nodes and materials, to one `Mesh`."""
 
 import io
+import re
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from .atlas import joined, textured
 Node = tuple[Array, Any]  # scene_from_part, and a trimesh.Trimesh
 
 _GREY = (128, 128, 128)
+_MAP_OPTIONS = re.compile(r"^(-\w+\s+((on|off|-?[\d.]+)\s+)+)+")  # as in: map_Kd -s 1 1 1 a.png
 
 
 class _Neighbours(trimesh.resolvers.FilePathResolver):
@@ -27,7 +29,7 @@ class _Neighbours(trimesh.resolvers.FilePathResolver):
         self.missing: list[str] = []
 
     def get(self, name: str) -> Any:
-        name = name.strip().strip('"').replace("\\", "/")
+        name = _MAP_OPTIONS.sub("", name).strip().strip('"').replace("\\", "/")
         if name.lower().endswith(".mtl"):
             return super().get(name).decode("utf-8-sig", "replace")
         try:
