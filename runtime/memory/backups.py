@@ -19,7 +19,7 @@ def backup(path: Path, target: Path) -> Totals:
             totals = _checked_copy(path, draft)
         except FirstsightError as error:
             named = path if isinstance(error, UnusableError) else target
-            raise FirstsightError(error.cause.replace(str(draft), str(named)), error.fix) from error
+            raise _naming(named, draft, error) from error
         target.touch(exist_ok=False)  # claims the name, or fails if another backup just has
     return totals
 
@@ -35,8 +35,10 @@ def restore(path: Path, source: Path) -> tuple[Totals, Path | None]:
                 raise FirstsightError(f"{source} is empty", "restore another backup")
             totals = _checked_copy(source, draft)
         except UnusableError as error:
-            cause = error.cause.replace(str(draft), str(source))
+            cause = _naming(source, draft, error).cause
             raise FirstsightError(cause, "restore another backup") from error
+        except FirstsightError as error:
+            raise _naming(path, draft, error) from error
         until_replaced.enter_context(alone_with(path))
         kept = _keep(path.resolve())
     return totals, kept
@@ -48,6 +50,11 @@ def _checked_copy(source: Path, draft: Path) -> Totals:
     with writing(draft):
         pass
     return check(draft)
+
+
+def _naming(path: Path, draft: Path, error: FirstsightError) -> FirstsightError:
+    """The error, about a file that the user knows in place of the temporary one."""
+    return FirstsightError(error.cause.replace(str(draft), str(path)), error.fix)
 
 
 def _keep(path: Path) -> Path | None:

@@ -29,6 +29,7 @@ __all__ = [
     "damaged",
     "format_of",
     "reading",
+    "rewrite",
     "writing",
 ]
 
@@ -112,6 +113,12 @@ def copy(path: Path, target: Path) -> None:
             source.backup(connection)
 
 
+def rewrite(path: Path) -> None:
+    """Rebuild the file from its live rows."""
+    with _connected(path) as connection:
+        connection.executescript("PRAGMA temp_store = FILE; VACUUM")
+
+
 @contextmanager
 def alone_with(path: Path) -> Iterator[None]:
     """Keep every transaction out, so that the file can be replaced."""
@@ -177,7 +184,14 @@ def _migrate(database: "Database") -> None:
 def _connected(path: Path) -> Iterator[Connection]:
     with _explained(path), _folder_lock(path, fcntl.LOCK_SH), closing(_connect(path)) as connection:
         connection.executescript(_EVERY_CONNECTION)
-        yield connection
+        try:
+            yield connection
+        except sqlite3.OperationalError as error:
+            # SQLite undoes a failed write, and frees its disk space, only at the next read.
+            if "locked" not in str(error):
+                with suppress(sqlite3.Error):
+                    connection.execute("PRAGMA user_version")
+            raise
 
 
 def _connect(path: Path) -> Connection:

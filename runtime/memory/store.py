@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, get_args
 
 from ..errors import FirstsightError
-from .database import Connection, damaged, format_of, reading, writing
+from .database import Connection, damaged, format_of, reading, rewrite, writing
 from .names import check_name
 
 if TYPE_CHECKING:
@@ -172,10 +172,17 @@ class Memory:
             db.execute("DELETE FROM objects WHERE id = ?", (source,))  # with what both held
             return _count_in(db, target, views, meshes)
 
-    def forget(self, name: str) -> None:
+    def forget(self, name: str) -> bool:
+        """False if the object is gone, but there was no room or no turn to wipe its last traces."""
         with writing(self.path) as db:
             db.execute("DELETE FROM objects WHERE id = ?", (_id_of(db, name),))
             db.execute("DELETE FROM encoder WHERE NOT EXISTS (SELECT 1 FROM views)")
+        # secure_delete zeroes the rows, but not the copies that SQLite left when it moved them.
+        try:
+            rewrite(self.path)
+        except FirstsightError:
+            return False  # forgetting must work on a nearly full disk, where it makes room
+        return True
 
     def _objects(self, db: Connection) -> dict[int, Entry]:
         rows = db.execute("SELECT id, name, view_count, origin FROM objects ORDER BY name, origin")
@@ -238,12 +245,11 @@ def _check_views(name: str, views: Sequence[View]) -> None:
 
 def _id_of(db: Connection, name: str) -> int:
     name = check_name(name)
-    row = db.execute(
-        "SELECT id FROM objects WHERE name = ? AND origin = 'local'", (name,)
-    ).fetchone()
-    if row is None:
-        raise FirstsightError(f"there is no object {name!r}", "see: firstsight memory list")
-    return int(row[0])
+    find = "SELECT id FROM objects WHERE name = ? AND origin = 'local'"
+    match db.execute(find, (name,)).fetchone():
+        case (int(object_id),):
+            return object_id
+    raise FirstsightError(f"there is no object {name!r}", "see: firstsight memory list")
 
 
 def _add_view(db: Connection, object_id: int, view: View, blob: bytes) -> bool:

@@ -82,8 +82,8 @@ def _open_session(path: str, provider: str) -> onnxruntime.InferenceSession:
     options.intra_op_num_threads = min(len(os.sched_getaffinity(0)), _MAX_THREADS)
     # Threads may spin between a run's operators, but not after it, when numba needs the cores.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    # On x86 without VNNI, sums of signed weights saturate; this makes them unsigned there only.
-    options.add_session_config_entry("session.x64quantprecision", "1")
+    # Not "session.x64quantprecision", which aborts 1.23 on these graphs. They are evened out so
+    # that x86 without VNNI hardly saturates, and the self-test would tell.
     return onnxruntime.InferenceSession(
         path,
         options,

@@ -71,8 +71,11 @@ def install(pack: Pack, target: Path, *, replace: bool = False) -> Pack:
 
 
 def _copy(path: Path, folder: Path) -> None:
-    with staged(folder / path.name) as draft:
-        shutil.copyfile(path, draft)
+    try:
+        with staged(folder / path.name) as draft:
+            shutil.copyfile(path, draft)
+    except OSError as error:  # shutil names the source, even when it is the target that is full
+        raise OSError(error.errno, error.strerror, str(folder)) from error
 
 
 def _pack_files(folder: Path) -> set[Path]:

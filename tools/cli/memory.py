@@ -84,8 +84,10 @@ def merge(name: _Name, into: _Name, as_json: JsonFlag = False) -> None:
 def forget(name: _Name, as_json: JsonFlag = False) -> None:
     """Remove an object, and erase its pictures from the file."""
     name = check_name(name)
-    Memory(memory_path()).forget(name)
-    report(as_json, {"forgotten": name}, f"forgot {name}")
+    wiped = Memory(memory_path()).forget(name)
+    if not wiped:
+        note("the file could not be rewritten, so fragments may remain in it until the next forget")
+    report(as_json, {"forgotten": name, "wiped": wiped}, f"forgot {name}")
 
 
 @app.command()
