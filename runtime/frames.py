@@ -1,6 +1,6 @@
 """What a camera delivers. The optical frame is x right, y down, z forward."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from numpy.typing import NDArray
@@ -49,6 +49,15 @@ class Frame:
     depth_m: Array  # (height, width) float32, finite; 0 where nothing was measured
     intrinsics: Intrinsics
     world_from_camera: Array | None = None  # (4, 4) float64, where the source gives poses
+
+    def window(self, left: int, top: int, right: int, bottom: int) -> "Frame":
+        """A copy of part of the frame, which lets the whole go."""
+        return replace(
+            self,
+            color_rgb=self.color_rgb[top:bottom, left:right].copy(),
+            depth_m=self.depth_m[top:bottom, left:right].copy(),
+            intrinsics=self.intrinsics.window(left, top, right - left, bottom - top),
+        )
 
 
 @dataclass(frozen=True)

@@ -26,3 +26,8 @@ class Mesh:
     @property
     def size_m(self) -> Array:
         return np.asarray(np.ptp(self.vertices_m, axis=0))
+
+    @property
+    def bounding_sphere_m(self) -> tuple[Array, float]:
+        centre_m = self.bounds_m.mean(axis=0, dtype=np.float64)
+        return centre_m, float(np.linalg.norm(self.vertices_m - centre_m, axis=1).max())

@@ -18,19 +18,23 @@ from .planes import (
     plane_frame,
     view_borders,
 )
-from .surface import Surface, measure_surface, working_factor
+from .surface import Surface, measure_surface, shrink_color, working_factor
 
 _MIN_OBJECT_M = 0.025
 _MIN_PIXELS = 50  # at the working size
-_UPRIGHT_CAMERA = np.array([0.0, -1.0, 0.0, 0.0])
+UPRIGHT_CAMERA = np.array([0.0, -1.0, 0.0, 0.0])
 
 
 @dataclass(frozen=True)
 class Segment:
     box_xyxy: tuple[int, int, int, int]  # right and bottom are one past the last pixel
     mask: Array  # bool, the size of the box
-    position_m: Array  # centroid of the visible surface in the camera frame
+    points_m: Array  # (n, 3): the visible surface, in the camera frame
     support: Plane | None  # what it stands on, or is held over
+
+    @property
+    def position_m(self) -> Array:
+        return np.asarray(self.points_m.mean(axis=0, dtype=np.float64))
 
     @property
     def window(self) -> tuple[slice, slice]:
@@ -51,20 +55,18 @@ def segment(frame: Frame) -> list[Segment]:
     layout = find_layout(surface)
     foreground, clearance = find_foreground(surface, layout)
     parts, count = split_into_parts(surface, foreground)
-    size = surface.intrinsics.width, surface.intrinsics.height
-    color_rgb = cv2.resize(frame.color_rgb, size, interpolation=cv2.INTER_LINEAR)
-    ground = layout.supports[0].equation if layout.supports else _UPRIGHT_CAMERA
+    color_rgb = shrink_color(frame.color_rgb, factor)
+    ground = layout.supports[0].equation if layout.supports else UPRIGHT_CAMERA
     segments = []
     for pixels in group_parts(parts, count, surface, color_rgb, plane_frame(ground)):
         if len(pixels) < _MIN_PIXELS:
             continue
-        rows, columns = np.divmod(pixels, size[0])
+        rows, columns = np.divmod(pixels, surface.intrinsics.width)
         points_m = surface.points_m[rows, columns]
         support = _support(points_m, layout)
         borders = view_borders(surface, rows, columns, 0)
         if _is_object(points_m, support, layout, clearance[rows, columns], borders):
-            box, mask = _full_size_mask(rows, columns, factor)
-            segments.append(Segment(box, mask, points_m.mean(axis=0, dtype=float), support))
+            segments.append(make_segment(pixels, surface, factor, support))
     return sorted(segments, key=lambda found: found.box_xyxy)
 
 
@@ -101,10 +103,9 @@ def _is_object(
     return len(points_m) > 4 * _MIN_PIXELS and bool(rise_m > 0.025 * points_m[0, 2])
 
 
-def _full_size_mask(
-    rows: Array, columns: Array, factor: int
-) -> tuple[tuple[int, int, int, int], Array]:
+def make_segment(pixels: Array, surface: Surface, factor: int, support: Plane | None) -> Segment:
     """Gaps are closed: shiny and dark patches return no depth, yet belong to the object."""
+    rows, columns = np.divmod(pixels, surface.intrinsics.width)
     top, left, pad = int(rows.min()), int(columns.min()), 3
     height, width = int(rows.max()) + 1 - top, int(columns.max()) + 1 - left
     small: Array = np.zeros((height + 2 * pad, width + 2 * pad), np.uint8)
@@ -113,4 +114,5 @@ def _full_size_mask(
     outlines = cv2.findContours(small, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
     cv2.drawContours(small, outlines, -1, (255,), cv2.FILLED)
     mask = cv2.resize(small[pad:-pad, pad:-pad], (width * factor, height * factor)) > 100
-    return (left * factor, top * factor, (left + width) * factor, (top + height) * factor), mask
+    box = left * factor, top * factor, (left + width) * factor, (top + height) * factor
+    return Segment(box, mask, surface.points_m[rows, columns], support)

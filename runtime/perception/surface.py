@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import cv2
 import numpy as np
 
 from ..frames import Array, Intrinsics
@@ -49,6 +50,13 @@ def measure_surface(depth_m: Array, intrinsics: Intrinsics, factor: int) -> Surf
     noise_at_1_m = _noise(nearness)
     points_m, normals = _fit_patches(nearness, small.pinhole, noise_at_1_m)
     return Surface(points_m, normals, small, noise_at_1_m)
+
+
+def shrink_color(color_rgb: Array, factor: int) -> Array:
+    """The picture that goes with a surface."""
+    height, width = color_rgb.shape[0] // factor, color_rgb.shape[1] // factor
+    whole_cells = color_rgb[: height * factor, : width * factor]
+    return cv2.resize(whole_cells, (width, height), interpolation=cv2.INTER_AREA)
 
 
 def _noise(nearness: Array) -> float:

@@ -20,6 +20,12 @@ class Light:
     ambient: float
 
 
+def framing(pixels: int, radius_over_distance: float) -> Intrinsics:
+    """A square camera that a sphere just fits in."""
+    focal = 0.48 * pixels / np.tan(np.arcsin(radius_over_distance))
+    return Intrinsics(pixels, pixels, focal, focal, (pixels - 1) / 2, (pixels - 1) / 2)
+
+
 class Canvas:
     """What a camera sees of the meshes drawn so far."""
 

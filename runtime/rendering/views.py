@@ -7,10 +7,10 @@ import numpy as np
 
 from ..crops import Crop, cut_out
 from ..errors import FirstsightError
-from ..frames import Array, Intrinsics
+from ..frames import Array
 from ..geometry import direction, inverse, look_at, unit
 from ..mesh import Mesh
-from .raster import Canvas, Light
+from .raster import Canvas, Light, framing
 
 _CANVAS_PIXELS = 288
 _TRIES_PER_VIEW = 12
@@ -23,8 +23,7 @@ _R2_STEPS = np.array([0.7548776662, 0.5698402910])
 def render_views(mesh: Mesh, count: int, seed: int = 0) -> Iterator[Crop]:
     """Up to `count` crops: two in three show the object upright, the rest any way up."""
     rng = np.random.default_rng(seed)
-    centre_m = mesh.bounds_m.mean(axis=0)
-    radius_m = float(np.linalg.norm(mesh.vertices_m - centre_m, axis=1).max())
+    centre_m, radius_m = mesh.bounding_sphere_m
     unseen_rgb = mesh.colors_rgb.mean(axis=0)
     start = rng.random(2)
     made = 0
@@ -36,7 +35,7 @@ def render_views(mesh: Mesh, count: int, seed: int = 0) -> Iterator[Crop]:
             elevation_rad, roll_rad = np.arcsin(2 * up - 1), rng.uniform(-np.pi, np.pi)
         distance_m = radius_m * rng.uniform(3, 8)
         eye_m = centre_m + distance_m * direction(2 * np.pi * around, elevation_rad)
-        canvas = Canvas(_framing(radius_m / distance_m))
+        canvas = Canvas(framing(_CANVAS_PIXELS, radius_m / distance_m))
         mask = canvas.draw(mesh, inverse(look_at(eye_m, centre_m, roll_rad)), _light(rng))
         if not _is_informative(canvas.facing[mask], mesh.scanned):
             continue
@@ -50,12 +49,6 @@ def render_views(mesh: Mesh, count: int, seed: int = 0) -> Iterator[Crop]:
             return
     if made == 0:
         raise FirstsightError("every view of the mesh is blank", "check that it has a surface")
-
-
-def _framing(sine_of_half_view: float) -> Intrinsics:
-    focal = 0.48 * _CANVAS_PIXELS / np.tan(np.arcsin(sine_of_half_view))
-    middle = (_CANVAS_PIXELS - 1) / 2
-    return Intrinsics(_CANVAS_PIXELS, _CANVAS_PIXELS, focal, focal, middle, middle)
 
 
 def _light(rng: np.random.Generator) -> Light:

@@ -1,0 +1,80 @@
+"""A filmed or predicted picture, prepared for alignment."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from ..frames import Array
+from ..perception.surface import Surface
+
+COARSE, FINE = 0, 1
+_SAMPLES = 2000
+_RIM_PIXELS = 3
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Points spread evenly over a view, in an order that keeps any prefix even too."""
+
+    points_m: Array  # (n, 3), in the view's camera frame
+    normals: Array  # (n, 3)
+    texture: Array  # (2, n), coarse and fine
+
+    def __len__(self) -> int:
+        return len(self.points_m)
+
+
+@dataclass(frozen=True)
+class View:
+    surface: Surface
+    mask: Array  # the pixels that may be matched
+    texture: Array  # (2, height, width): coarse and fine detail; NaN where unknown
+    outside: Array  # (height, width): pixels to the nearest place where the object could be
+    support: Array | None  # the equation of the plane that the object stands on
+
+    def samples(self, mask: Array) -> Samples:
+        # At an outline, colour and depth disagree and normals are poor.
+        inner = cv2.erode(mask.view(np.uint8), np.ones((3, 3), np.uint8))
+        pixels = np.flatnonzero(inner if 3 * np.count_nonzero(inner) > mask.sum() else mask)
+        count = min(len(pixels), _SAMPLES)
+        pixels = pixels[(np.arange(count) * 0.6180339887 % 1 * len(pixels)).astype(int)]
+        return Samples(
+            self.surface.points_m.reshape(-1, 3).take(pixels, axis=0),
+            self.surface.normals.reshape(-1, 3).take(pixels, axis=0),
+            self.texture.reshape(2, -1).take(pixels, axis=1),
+        )
+
+
+def make_view(
+    surface: Surface,
+    color_rgb: Array,
+    mask: Array,
+    empty: Array | None = None,
+    support: Array | None = None,
+) -> View:
+    """`color_rgb` has the surface's size. `empty` marks pixels that see past the object."""
+    outside: Array = np.zeros(mask.shape, np.float32)
+    if empty is not None:
+        outside = cv2.distanceTransform(empty.view(np.uint8), cv2.DIST_L2, 3).clip(max=1000)
+    return View(surface, mask, _texture(color_rgb, mask), outside, support)
+
+
+def _texture(color_rgb: Array, mask: Array) -> Array:
+    """Band-passed log brightness, which exposure and slow shading leave unchanged."""
+    # Depth spills over an object's outline, where the colour is already the background's.
+    inner = cv2.erode(mask.view(np.uint8), np.ones((_RIM_PIXELS * 2 + 1,) * 2, np.uint8))
+    weight = inner.astype(np.float32)
+    brightness = cv2.log(cv2.cvtColor(color_rgb, cv2.COLOR_RGB2GRAY) + np.float32(16))
+    layers = brightness * weight, weight
+    means = []
+    # Each blur adds to the last, and dividing by the blurred mask keeps the background out.
+    for size, passes in ((0, 1), (5, 2), (15, 2)):
+        for _ in range(passes):
+            layers = _blur(layers[0], size), _blur(layers[1], size)
+        means.append(layers[0] / (layers[1] + np.float32(1e-6)))
+    return np.where(inner, np.stack([means[1] - means[2], means[0] - means[1]]), np.float32(np.nan))
+
+
+def _blur(image: Array, size: int) -> Array:
+    return cv2.blur(image, (size, size)) if size else cv2.GaussianBlur(image, (3, 3), 0)
