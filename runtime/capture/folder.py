@@ -128,8 +128,12 @@ def _check_headers(color_path: Path, depth_path: Path, intrinsics: Intrinsics) -
 
 
 def _decode(path: Path, flags: int) -> Array:
+    data = path.read_bytes()
+    # OpenCV 4.10 fills in the rest of a JPEG whose last scan has no end marker.
+    if data.startswith(b"\xff\xd8") and data.rfind(b"\xff\xd9") < data.rfind(b"\xff\xda"):
+        raise damaged_image(path)
     # Turning colour by its EXIF tag would part it from depth and intrinsics.
-    image = cv2.imdecode(np.fromfile(path, np.uint8), flags | cv2.IMREAD_IGNORE_ORIENTATION)
+    image = cv2.imdecode(np.frombuffer(data, np.uint8), flags | cv2.IMREAD_IGNORE_ORIENTATION)
     if image is None:
         raise damaged_image(path)
     return image

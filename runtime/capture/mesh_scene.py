@@ -109,8 +109,8 @@ def _material(visual: Any) -> tuple[Any, Array | None]:
     if isinstance(material, trimesh.visual.material.PBRMaterial):
         factor = material.baseColorFactor
         return material.baseColorTexture, None if factor is None else factor[:3]
-    # trimesh makes up a picture for a mesh that has none; only a file's has a format.
-    if material.image is not None and material.image.format:
+    # trimesh makes up a picture of 2x2 pixels for a mesh that has none.
+    if material.image is not None and (material.image.format or material.image.size != (2, 2)):
         return material.image, None
     return None, material.diffuse[:3] if "kd" in material.kwargs else None
 

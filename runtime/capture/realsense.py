@@ -7,10 +7,11 @@ and crash on a damaged file.
 import os
 import shutil
 import sys
+import threading
 import time
 import traceback
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from itertools import chain, product
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -62,7 +63,7 @@ def open_camera(serial: str | None = None) -> Recording:
 
 def open_playback(path: Path) -> Recording:
     arguments = ["playback", str(path.absolute())]
-    _check_length(path)
+    _check_file(path)
 
     def frames() -> Generator[Frame, None, None]:
         with started(_MODULE, arguments, _damaged(path)) as child:
@@ -112,13 +113,15 @@ def _header(path: Path) -> bytes:
         return file.read(32)
 
 
-def _check_length(path: Path) -> None:
+def _check_file(path: Path) -> None:
     """A .db3 is an SQLite file, whose header gives its length. A cut .bag loses its index."""
     header = _header(path)
     if header.startswith(b"SQLite format 3"):
         page_bytes, pages = (int.from_bytes(part, "big") for part in (header[16:18], header[28:]))
         if path.stat().st_size < page_bytes * pages:
             raise _damaged(path)
+        if path.suffix != ".db3":
+            raise FirstsightError(f"the SDK cannot open {path} by that name", "end it in .db3")
     elif not header.startswith(b"#ROSBAG"):
         raise _damaged(path)
 
@@ -235,7 +238,8 @@ def _serve_playback(connection: Connection, path: Path) -> None:
     playback.pause()  # or the first sensor to start would play on without the second
     streaming = ExitStack()  # keeps the sensors alive; stopping a blocked playback would hang
     queue = _start(playback, profiles, streaming)
-    playback.resume()
+    # resume() waits for the SDK's reader, which may already be waiting for room in the queue.
+    threading.Thread(target=playback.resume, daemon=True).start()
     aligner = _Aligner()
     pairs = _pairs(queue, profiles, lambda: rs.playback_status.stopped in statuses)
     for number, pair in enumerate(filter(None, pairs)):
@@ -382,26 +386,28 @@ def _main(descriptor: str, kind: str, target: str) -> None:
     connection = Connection(int(descriptor))
     rs.log_to_console(rs.log_severity.error)
     try:
-        try:
-            if kind == "camera":
-                context = rs.context()
-                serve_camera(connection, context.query_devices(), target)
-            else:
-                _serve_playback(connection, Path(target))
-        except (FirstsightError, RuntimeError) as error:
-            if isinstance(error, FirstsightError):
-                failure = error
-            elif kind == "camera":
-                failure = FirstsightError(f"the camera failed: {error}", _REPLUG)
-            else:
-                failure = _damaged(Path(target))
-            send(connection, Failure(failure.cause, failure.fix))
-        while True:
-            connection.recv_bytes()  # the parent may ask once more before it reads the last word
-    except Exception:
+        if kind == "camera":
+            context = rs.context()
+            serve_camera(connection, context.query_devices(), target)
+        else:
+            _serve_playback(connection, Path(target))
+    except FirstsightError as error:
+        _leave(connection, error)
+    except RuntimeError as error:  # the SDK's
+        failed = FirstsightError(f"the camera failed: {error}", _REPLUG)
+        _leave(connection, failed if kind == "camera" else _damaged(Path(target)))
+    except Exception:  # usually the parent hanging up
         traceback.print_exc()
-    finally:
-        os._exit(0)  # the SDK's destructors would wait for a playback that is blocked
+        os._exit(1)
+
+
+def _leave(connection: Connection, error: FirstsightError) -> None:
+    """Exit while the exception holds the SDK's objects: freeing a blocked playback hangs."""
+    with suppress(EOFError, OSError):
+        send(connection, Failure(error.cause, error.fix))
+        while True:
+            connection.recv_bytes()  # the parent may ask once more before it reads that
+    os._exit(1)
 
 
 if __name__ == "__main__":
