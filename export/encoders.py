@@ -1,7 +1,6 @@
 """The encoders that can be exported, and their torch modules."""
 
 import hashlib
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import cast
@@ -17,13 +16,16 @@ from timm.models.vision_transformer import VisionTransformer
 from firstsight.runtime.crops import Crop
 from firstsight.runtime.errors import FirstsightError
 from firstsight.runtime.frames import Array
-from firstsight.runtime.recognition.decision import Calibration
+from firstsight.runtime.recognition.decision import Calibration, Evidence
+from firstsight.runtime.recognition.description import Description, describe
 from firstsight.runtime.recognition.pack import Preprocessing
 
 from .pooling import POOLING_VERSION, PooledEncoder
 from .quiet import quiet
 
 IMAGENET = Preprocessing(mean_rgb=(0.485, 0.456, 0.406), deviation_rgb=(0.229, 0.224, 0.225))
+# Fitted by `firstsight bench calibration`.
+_DINOV2_SMALL = Calibration(Evidence(20, 20, -35, -20, -8), bias=-24)
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Recipe:
 ENCODERS = {
     recipe.name: recipe
     for recipe in [
-        Recipe("dinov2-small", "vit_small_patch14_dinov2.lvd142m", IMAGENET, Calibration()),
+        Recipe("dinov2-small", "vit_small_patch14_dinov2.lvd142m", IMAGENET, _DINOV2_SMALL),
     ]
 }
 
@@ -53,21 +55,19 @@ class TorchEncoder:
         arrays = self.recipe.preprocessing.inputs(crop)
         return {name: torch.from_numpy(array) for name, array in arrays.items()}
 
-    def encode(self, crop: Crop) -> Array:
+    def encode(self, crop: Crop) -> Description:
+        return describe(crop, *self.run(crop))
+
+    def run(self, crop: Crop) -> tuple[Array, Array]:
         with torch.inference_mode():
-            features: Array = self.module(**self.inputs(crop)).numpy()
-        return features
+            features, tokens = self.module(**self.inputs(crop))
+        return features.numpy(), tokens.numpy()
 
 
 def recipe_named(name: str) -> Recipe:
     if name not in ENCODERS:
         raise FirstsightError(f"there is no encoder {name!r}", f"choose from {', '.join(ENCODERS)}")
     return ENCODERS[name]
-
-
-def eager_encoder(name: str) -> Callable[[Crop], Array]:
-    """The encoder in plain torch, which is the speed benchmark's peer."""
-    return load_encoder(recipe_named(name)).encode
 
 
 def load_encoder(recipe: Recipe, weights: Path | None = None) -> TorchEncoder:

@@ -16,7 +16,7 @@ def to_onnx(module: torch.nn.Module, sample: dict[str, torch.Tensor]) -> bytes:
             module,
             kwargs=sample,
             input_names=list(sample),
-            output_names=["features"],
+            output_names=["features", "tokens"],
             opset_version=_OPSET,
             dynamo=True,
             verbose=False,

@@ -42,8 +42,8 @@ def export_pack(
     if len(pictures) < 2:
         raise FirstsightError("an export needs pictures to be checked on", "give at least two")
     check_target(target, encoder.encoder_id, replace=replace)
-    expected = np.stack([encoder.encode(picture) for picture in pictures])
-    if not np.isfinite(expected).all():
+    expected = [encoder.run(picture) for picture in pictures]
+    if not all(np.isfinite(features).all() for features, _ in expected):
         raise FirstsightError("the encoder gives features that are not numbers", _DRIFT_FIX)
     with tempfile.TemporaryDirectory(prefix="firstsight-export-") as folder:
         draft = _draft(encoder, pictures, Path(folder))
@@ -65,7 +65,7 @@ def _draft(encoder: TorchEncoder, pictures: Sequence[Crop], folder: Path) -> Pac
         for kind in PRECISIONS
     }
     webp = pictures[0].to_webp()
-    features = encoder.encode(Crop.from_webp(webp))
+    features, _ = encoder.run(Crop.from_webp(webp))
     manifest = Manifest(
         format_version=1,
         name=encoder.recipe.name,
@@ -85,14 +85,22 @@ def _write(folder: Path, kind: str, content: bytes) -> str:
     return sha256
 
 
-def _checked(pack: Pack, precision: Precision, pictures: Sequence[Crop], expected: Array) -> Graph:
+def _cosine(actual: tuple[Array, Array], expected: tuple[Array, Array]) -> float:
+    """The worse of the two outputs: the whole crop's vector, and the patches' on average."""
+    return float(np.min([(a * b).sum(-1).mean() for a, b in zip(actual, expected, strict=True)]))
+
+
+def _checked(
+    pack: Pack, precision: Precision, pictures: Sequence[Crop], expected: list[tuple[Array, Array]]
+) -> Graph:
     """Run the graph exactly as a robot would."""
     drifted = f"the {precision} graph of {pack.manifest.name} has drifted from torch"
     try:
         encoder = Encoder(pack, precision)
-        cosines = (np.stack([encoder.encode(crop) for crop in pictures]) * expected).sum(axis=1)
+        actual = [encoder.run(crop) for crop in pictures]
     except FirstsightError as error:
         raise FirstsightError(f"{drifted} ({error.cause})", _DRIFT_FIX) from error
+    cosines = np.nan_to_num([_cosine(*pair) for pair in zip(actual, expected, strict=True)])
     mean, worst = float(cosines.mean()), float(cosines.min())
     least_mean, least_worst = _LEAST_COSINES[precision]
     if mean < least_mean or worst < least_worst:

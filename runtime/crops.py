@@ -19,6 +19,11 @@ class Crop:
     mask: Array  # (224, 224) bool
     width_m: float | None = None  # the crop's side at the object's distance, if depth gave it
 
+    @property
+    def is_unmasked(self) -> bool:
+        """A whole photo, background and all: only then does the mask reach the crop's border."""
+        return bool(self.mask[0].any() or self.mask[:, 0].any())
+
     def to_webp(self) -> bytes:
         """The mask is the alpha channel, which WebP keeps without loss."""
         rgba = np.dstack([self.color_rgb, self.mask.astype(np.uint8) * 255])

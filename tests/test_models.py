@@ -101,9 +101,11 @@ def test_preprocessing():
 
 def test_both_graphs_agree_with_torch_on_a_new_picture(exported, weights):
     (crop,) = render_views(generate_object(9), 1)
-    expected = load_encoder(TINY, weights).encode(crop)
-    np.testing.assert_allclose(Encoder(exported, "float").encode(crop), expected, atol=1e-4)
-    assert Encoder(exported, "int8").encode(crop) @ expected > 0.999
+    expected = load_encoder(TINY, weights).encode(crop).features
+    np.testing.assert_allclose(
+        Encoder(exported, "float").encode(crop).features, expected, atol=1e-4
+    )
+    assert Encoder(exported, "int8").encode(crop).features @ expected > 0.999
 
 
 def test_graphs_are_portable(exported):
@@ -266,7 +268,7 @@ def test_the_default_pack_runs_int8_on_a_cpu(encoders, pictures):
     encoder = Encoder(encoders[0].pack)
     if "CUDAExecutionProvider" not in onnxruntime.get_available_providers():
         assert (encoder.provider, encoder.precision) == ("CPUExecutionProvider", "int8")
-    first, _, again = (encoder.encode(pictures[index]) for index in (0, 1, 0))
+    first, _, again = (encoder.encode(pictures[index]).features for index in (0, 1, 0))
     assert (first.shape, first.dtype) == ((768,), np.float32)
     np.testing.assert_allclose(np.linalg.norm(first.reshape(2, -1), axis=1), 0.5**0.5, atol=1e-4)
     np.testing.assert_array_equal(first, again)
@@ -278,8 +280,10 @@ def test_int8_vectors_serve_float_queries(encoders, data):
     stored, asked = (
         [cut_out(p.color_rgb, p.mask) for p in side] for side in zip(*photos, strict=True)
     )
-    int8, exact = (np.stack([encoder.encode(crop) for crop in stored]) for encoder in encoders)
-    queries = np.stack([encoders[1].encode(crop) for crop in asked])
+    int8, exact = (
+        np.stack([encoder.encode(crop).features for crop in stored]) for encoder in encoders
+    )
+    queries = np.stack([encoders[1].encode(crop).features for crop in asked])
     assert (int8 * exact).sum(axis=1).mean() > 0.99
     assert np.abs(queries @ (int8 - exact).T).mean() < 0.01
     right = [((queries @ held.T).argmax(axis=1) == range(16)).sum() for held in (int8, exact)]

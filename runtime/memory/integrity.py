@@ -58,9 +58,10 @@ def _content_problems(db: Connection) -> Iterator[str]:
 
 def _view_faults(db: Connection, object_id: int, count: int, length: int) -> Iterator[str]:
     blobs = []
-    for blob, crc32, webp, digest in db.execute(
-        "SELECT CAST(features AS BLOB), features_crc32, webp, crop_sha256 "
-        "FROM views LEFT JOIN crops ON view_id = id WHERE object_id = ? ORDER BY id",
+    for blob, crc32, webp, digest, patches, patches_crc32 in db.execute(
+        "SELECT CAST(features AS BLOB), features_crc32, webp, crop_sha256, CAST(content AS BLOB), "
+        "crc32 FROM views LEFT JOIN crops ON crops.view_id = id "
+        "LEFT JOIN patches ON patches.view_id = id WHERE object_id = ? ORDER BY id",
         (object_id,),
     ):
         blobs.append(blob)
@@ -68,6 +69,8 @@ def _view_faults(db: Connection, object_id: int, count: int, length: int) -> Ite
             yield "a missing or changed crop"
         if zlib.crc32(blob) != crc32:
             yield "a changed vector"
+        if patches is None or zlib.crc32(patches) != patches_crc32:
+            yield "missing or changed patches"
     if not blobs or len(blobs) != count:
         yield f"{len(blobs)} of its {count} views"
     elif length > len(blobs[0]) or not from_blobs(blobs, np.empty((count, length), np.float32)):

@@ -14,8 +14,9 @@ STEPS = {
             mesh_count INTEGER NOT NULL DEFAULT 0,
             UNIQUE (name, origin)
         );
+        -- No id is used twice, since a running recogniser asks for patches by id.
         CREATE TABLE views (
-            id INTEGER PRIMARY KEY,
+            id INTEGER PRIMARY KEY AUTOINCREMENT,
             object_id INTEGER NOT NULL REFERENCES objects ON DELETE CASCADE,
             origin TEXT NOT NULL CHECK (origin IN ('camera', 'render', 'photo', 'update')),
             width_m REAL CHECK (width_m > 0),
@@ -29,6 +30,11 @@ STEPS = {
         CREATE TABLE crops (
             view_id INTEGER PRIMARY KEY REFERENCES views ON DELETE CASCADE,
             webp BLOB NOT NULL
+        );
+        CREATE TABLE patches (
+            view_id INTEGER PRIMARY KEY REFERENCES views ON DELETE CASCADE,
+            crc32 INTEGER NOT NULL,
+            content BLOB NOT NULL
         );
         CREATE TABLE meshes (
             id INTEGER PRIMARY KEY,

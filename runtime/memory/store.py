@@ -21,7 +21,7 @@ from .names import check_name
 if TYPE_CHECKING:
     from ..frames import Array
 
-__all__ = ["Entry", "Evidence", "Gallery", "Memory", "Origin", "View", "check_name"]
+__all__ = ["Addition", "Entry", "Evidence", "Gallery", "Memory", "Origin", "View", "check_name"]
 
 Origin = Literal["camera", "render", "photo", "update"]
 
@@ -32,6 +32,15 @@ class View:
     origin: Origin
     features: Array  # (length,), of unit length
     width_m: float | None = None
+    patches: bytes = b""  # read only for the few views that come close to a query
+
+
+@dataclass(frozen=True)
+class Addition:
+    name: str
+    views: Sequence[View]
+    encoder_id: str
+    meshes: Sequence[bytes] = ()
 
 
 @dataclass(frozen=True)
@@ -42,6 +51,7 @@ class Gallery:
     offsets: Array  # (objects + 1,) int64
     features: Array  # (views, length) float32; (0, 0) for an empty memory
     widths_m: Array  # (views,) float32; NaN where unknown
+    view_ids: Array  # (views,) int64
 
 
 @dataclass(frozen=True)
@@ -76,25 +86,13 @@ class Memory:
         self, name: str, views: Sequence[View], *, encoder_id: str, meshes: Sequence[bytes] = ()
     ) -> int:
         """Store whatever the object does not yet hold, and return its number of views."""
-        from .vectors import to_blob
+        return self.add_all([Addition(name, views, encoder_id, meshes)])[0]
 
-        name = check_name(name)
-        _check_views(name, views)
+    def add_all(self, additions: Sequence[Addition]) -> list[int]:
+        for addition in additions:
+            _check_views(check_name(addition.name), addition.views)
         with writing(self.path) as db:
-            length = self._feature_length(db, encoder_id) or views[0].features.size
-            blobs = [to_blob(view.features, length) for view in views]
-            db.execute("INSERT OR IGNORE INTO encoder VALUES (1, ?, ?)", (encoder_id, length))
-            db.execute("INSERT OR IGNORE INTO objects (name, origin) VALUES (?, 'local')", (name,))
-            object_id = _id_of(db, name)
-            new_views = sum(
-                _add_view(db, object_id, view, blob)
-                for view, blob in zip(views, blobs, strict=True)
-            )
-            new_meshes = db.executemany(
-                "INSERT OR IGNORE INTO meshes (object_id, sha256, content) VALUES (?, ?, ?)",
-                [(object_id, sha256(mesh).digest(), mesh) for mesh in meshes],
-            ).rowcount
-            return _count_in(db, object_id, new_views, new_meshes)
+            return [self._add(db, addition) for addition in additions]
 
     def require_encoder(self, encoder_id: str) -> None:
         with reading(self.path) as db:
@@ -112,9 +110,25 @@ class Memory:
                 raise damaged(self.path, "it counts more vectors than it can hold")
             features = np.empty((offsets[-1], length), np.float32)
             widths_m = np.empty(offsets[-1], np.float32)
+            view_ids = np.empty(offsets[-1], np.int64)
             for object_id, start, end in zip(objects, offsets, offsets[1:], strict=False):
-                widths_m[start:end] = self._load_vectors(db, object_id, features[start:end])
-        return Gallery([entry.name for entry in objects.values()], offsets, features, widths_m)
+                own = slice(start, end)
+                view_ids[own], widths_m[own] = self._load_vectors(db, object_id, features[own])
+        names = [entry.name for entry in objects.values()]
+        return Gallery(names, offsets, features, widths_m, view_ids)
+
+    def patches(self, view_id: int) -> bytes:
+        """Empty if the view is gone."""
+        with reading(self.path) as db:
+            return self._patches(db, view_id)
+
+    def stamp(self) -> tuple[int, int, int] | None:
+        """A value that changes when the memory does, for the price of one system call."""
+        try:
+            status = self.path.stat()
+        except FileNotFoundError:
+            return None
+        return status.st_ino, status.st_mtime_ns, status.st_size
 
     def entries(self) -> list[Entry]:
         with reading(self.path) as db:
@@ -128,7 +142,8 @@ class Memory:
             entry = self._objects(db)[object_id]
             encoder_id, length = self._encoder(db)
             features = np.empty((entry.views, length), np.float32)
-            widths_m = self._load_vectors(db, object_id, features)
+            view_ids, widths_m = self._load_vectors(db, object_id, features)
+            patches = [self._patches(db, view_id) for view_id in view_ids]
             crops = db.execute(
                 "SELECT webp, crop_sha256, origin FROM views LEFT JOIN crops ON view_id = id "
                 "WHERE object_id = ? ORDER BY id",
@@ -142,8 +157,10 @@ class Memory:
         ):
             raise damaged(self.path, f"the evidence for {entry.name!r} has changed")
         views = [
-            View(webp, origin, vector, width_m)
-            for (webp, _, origin), vector, width_m in zip(crops, features, widths_m, strict=True)
+            View(webp, origin, *described)
+            for (webp, _, origin), *described in zip(
+                crops, features, widths_m, patches, strict=True
+            )
         ]
         return Evidence(entry, encoder_id, views, [content for content, _ in meshes])
 
@@ -184,6 +201,21 @@ class Memory:
             return False  # forgetting must work on a nearly full disk, where it makes room
         return True
 
+    def _add(self, db: Connection, addition: Addition) -> int:
+        from .vectors import to_blob
+
+        name, views, encoder_id = check_name(addition.name), addition.views, addition.encoder_id
+        length = self._feature_length(db, encoder_id) or views[0].features.size
+        db.execute("INSERT OR IGNORE INTO encoder VALUES (1, ?, ?)", (encoder_id, length))
+        db.execute("INSERT OR IGNORE INTO objects (name, origin) VALUES (?, 'local')", (name,))
+        object_id = _id_of(db, name)
+        new_views = sum(_add_view(db, object_id, v, to_blob(v.features, length)) for v in views)
+        new_meshes = db.executemany(
+            "INSERT OR IGNORE INTO meshes (object_id, sha256, content) VALUES (?, ?, ?)",
+            [(object_id, sha256(mesh).digest(), mesh) for mesh in addition.meshes],
+        ).rowcount
+        return _count_in(db, object_id, new_views, new_meshes)
+
     def _objects(self, db: Connection) -> dict[int, Entry]:
         rows = db.execute("SELECT id, name, view_count, origin FROM objects ORDER BY name, origin")
         objects = {object_id: Entry(*fields) for object_id, *fields in rows}
@@ -212,17 +244,28 @@ class Memory:
             )
         return length
 
-    def _load_vectors(self, db: Connection, object_id: int, out: Array) -> list[float | None]:
-        """Fill `out` with an object's vectors, and return its views' widths."""
+    def _load_vectors(
+        self, db: Connection, object_id: int, out: Array
+    ) -> tuple[list[int], list[float | None]]:
+        """Fill `out` with an object's vectors, and return its views' ids and widths."""
         from .vectors import from_blobs
 
         rows = db.execute(
-            "SELECT features, CAST(width_m AS REAL) FROM views WHERE object_id = ? ORDER BY id",
+            "SELECT features, id, CAST(width_m AS REAL) FROM views WHERE object_id = ? ORDER BY id",
             (object_id,),
         ).fetchall()
-        if not from_blobs([blob for blob, _ in rows], out):
+        if not from_blobs([row[0] for row in rows], out):
             raise damaged(self.path, "vectors are missing or have changed")
-        return [width_m for _, width_m in rows]
+        return [row[1] for row in rows], [row[2] for row in rows]
+
+    def _patches(self, db: Connection, view_id: int) -> bytes:
+        find = "SELECT content, crc32 FROM views LEFT JOIN patches ON view_id = id WHERE id = ?"
+        match db.execute(find, (view_id,)).fetchone():
+            case None:
+                return b""
+            case (bytes(content), crc32) if zlib.crc32(content) == crc32:
+                return content
+        raise damaged(self.path, "a view's patches are missing or have changed")
 
 
 def is_intact(content: object, digest: object) -> bool:
@@ -263,6 +306,8 @@ def _add_view(db: Connection, object_id: int, view: View, blob: bytes) -> bool:
     )
     if added.rowcount:
         db.execute("INSERT INTO crops VALUES (?, ?)", (added.lastrowid, view.crop_webp))
+        patches = added.lastrowid, zlib.crc32(view.patches), view.patches
+        db.execute("INSERT INTO patches VALUES (?, ?, ?)", patches)
     return bool(added.rowcount)
 
 

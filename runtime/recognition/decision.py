@@ -1,10 +1,29 @@
-"""Accept or reject: from similarities to the probability that a name is right."""
+"""Accept or reject: from the evidence for one object to the probability that it is the one."""
+
+import math
 
 import msgspec
 
+ACCEPT_PROBABILITY = 0.5
+
+
+class Evidence(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """How a crop compares with an object's nearest views."""
+
+    similarity: float  # of the whole crop
+    patch_similarity: float  # of each patch to its best match
+    color_error: float  # between matched patches, once a common tint is taken out
+    tint: float  # that common tint, which another lamp may explain
+    size_error: float  # log ratio of true sizes; 0 where depth gave none
+
 
 class Calibration(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """How one encoder's similarities map to probabilities. A model pack carries it."""
+    """A logistic regression on the evidence. It belongs to an encoder, so its pack carries it."""
 
-    even_similarity: float = 0.6
-    slope: float = 25.0
+    weights: Evidence
+    bias: float
+
+    def probability(self, evidence: Evidence) -> float:
+        terms = zip(*map(msgspec.structs.astuple, (self.weights, evidence)), strict=True)
+        log_odds = self.bias + sum(weight * value for weight, value in terms)
+        return 0.5 + 0.5 * math.tanh(log_odds / 2)  # the logistic function, without overflow

@@ -7,6 +7,7 @@ import numpy as np
 from ..crops import Crop
 from ..errors import FirstsightError
 from ..frames import Array
+from .description import Description, describe
 from .pack import REPAIR, Pack, Precision
 
 # Unless told before it loads, ONNX Runtime reports its use to Microsoft over the network.
@@ -44,27 +45,27 @@ class Encoder:
             f"the model pack {pack.folder} fails its self-test: {', '.join(faults)}", REPAIR
         )
 
-    def encode(self, crop: Crop) -> Array:
-        """Unit-length float32 features. One crop a run: int8 scales would span a whole batch."""
-        features = self._run(crop)
-        if not np.isfinite(features).all():
+    def encode(self, crop: Crop) -> Description:
+        features, tokens = self.run(crop)
+        if not (np.isfinite(features).all() and np.isfinite(tokens).all()):
             raise FirstsightError(
                 f"the {self.precision} graph on {self.provider} gave features that are not numbers",
                 REPAIR,
             )
-        return features
+        return describe(crop, features, tokens)
 
-    def _run(self, crop: Crop) -> Array:
+    def run(self, crop: Crop) -> tuple[Array, Array]:
+        """The graph's outputs. One crop a run: int8 scales would span a whole batch."""
         inputs = self.pack.manifest.preprocessing.inputs(crop)
-        features: Array = self._session.run(["features"], inputs)[0]
-        return features
+        features, tokens = self._session.run(["features", "tokens"], inputs)
+        return features, tokens
 
     def _start(self) -> str | None:
         """Load the graph and self-test it, which also warms it. Returns what went wrong."""
         path, crop = self.pack.graph_path(self.precision), self.pack.reference_crop()
         try:
             self._session = _open_session(str(path), self.provider)
-            features = self._run(crop)
+            features, _ = self.run(crop)
         except Exception as error:  # ONNX Runtime's errors have no narrower base class
             return f"does not run ({error})"
         if self._session.get_providers()[0] != self.provider:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
+import cv2
 import msgspec
 import numpy as np
 
@@ -38,7 +39,11 @@ class Preprocessing(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         image = crop.color_rgb.transpose(2, 0, 1)[None].astype(np.float32, order="C")
         image -= 255 * np.array(self.mean_rgb, np.float32)[:, None, None]
         image /= 255 * np.array(self.deviation_rgb, np.float32)[:, None, None]
-        return {"image": image, "mask": crop.mask[None, None].astype(np.float32, order="C")}
+        # The object fades into mid grey: black would swallow a black object, and a hard, ragged
+        # edge would be a feature of its own.
+        mask = crop.mask.astype(np.float32, order="C")
+        image *= mask * (2 * cv2.GaussianBlur(mask, (0, 0), 1.5) - 1).clip(0, 1)
+        return {"image": image, "mask": mask[None, None]}
 
 
 class Graph(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

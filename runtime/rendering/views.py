@@ -30,7 +30,7 @@ def render_views(mesh: Mesh, count: int, seed: int = 0) -> Iterator[Crop]:
     for attempt in range(count * _TRIES_PER_VIEW):
         around, up = (start + attempt // 3 * _R2_STEPS + (attempt % 3 / 3, 0)) % 1
         if attempt % 3 < 2:
-            elevation_rad, roll_rad = np.arcsin(up * 0.95), rng.normal(0, 0.1)
+            elevation_rad, roll_rad = 1.3 * up**1.3, rng.normal(0, 0.1)
         else:
             elevation_rad, roll_rad = np.arcsin(2 * up - 1), rng.uniform(-np.pi, np.pi)
         distance_m = radius_m * rng.uniform(3, 8)
@@ -43,7 +43,7 @@ def render_views(mesh: Mesh, count: int, seed: int = 0) -> Iterator[Crop]:
             canvas.color_rgb[canvas.facing < 0] = unseen_rgb
         pixel_m = float(canvas.depth_m[mask].mean()) / canvas.intrinsics.fx
         color_rgb = _as_filmed(canvas.color_rgb, mask, rng)
-        yield cut_out(color_rgb, _as_segmented(mask, rng), pixel_m)
+        yield cut_out(color_rgb, _as_segmented(canvas.facing, rng), pixel_m)
         made += 1
         if made == count:
             return
@@ -68,19 +68,20 @@ def _as_filmed(color_rgb: Array, mask: Array, rng: np.random.Generator) -> Array
     """A background to bleed into the edges, then exposure, white balance and focus."""
     background = np.full_like(color_rgb, rng.integers(40, 220))
     picture = cv2.copyTo(color_rgb, mask.view(np.uint8), background)
-    gains = np.exp(rng.normal(0, 0.15) + rng.normal(0, 0.04, 3))
-    curve = 255 * (np.arange(256)[:, None] / 255) ** np.exp(rng.normal(0, 0.15)) * gains
+    gains = np.exp(rng.normal(-0.05, 0.14) + rng.normal(0, 0.04, 3))
+    curve = 255 * (np.arange(256)[:, None] / 255) ** np.exp(rng.normal(0.03, 0.12)) * gains
     picture = cv2.LUT(picture, curve.clip(0, 255).astype(np.uint8)[None])
-    return cv2.GaussianBlur(picture, (0, 0), 0.4 + 1.4 * rng.random() ** 2)
+    return cv2.GaussianBlur(picture, (0, 0), 0.3 + 1.5 * rng.random() ** 3)
 
 
-def _as_segmented(mask: Array, rng: np.random.Generator) -> Array:
-    """A ragged outline, and now and then a neighbour in front."""
-    size = mask.shape[::-1]
-    wobble = cv2.resize(rng.normal(0.5, 0.13, (32, 32)).astype(np.float32), size)
-    soft = cv2.GaussianBlur(mask.astype(np.float32), (0, 0), rng.uniform(0.5, 3))
-    spoiled = (soft > wobble.clip(0.15, 0.85)).astype(np.uint8)
-    if rng.random() < 0.3:
+def _as_segmented(facing: Array, rng: np.random.Generator) -> Array:
+    """No depth on slanted sides, a ragged and swollen outline, and at times a neighbour in front."""
+    mask = facing != 0
+    measured = np.abs(facing) > max(0.0, rng.uniform(-0.3, 0.4))
+    level = rng.normal(rng.uniform(0.3, 0.55), 0.15, (24, 24)).astype(np.float32)
+    soft = cv2.GaussianBlur(measured.astype(np.float32), (0, 0), rng.uniform(1, 4))
+    spoiled = (soft > cv2.resize(level, mask.shape[::-1]).clip(0.05, 0.85)).astype(np.uint8)
+    if rng.random() < 0.2:
         left, top, width, height = cv2.boundingRect(spoiled)
         centre = left + width * rng.random(), top + height * rng.uniform(0.7, 1.1)
         axes = width * rng.uniform(0.4, 1.0), height * rng.uniform(0.4, 0.9)

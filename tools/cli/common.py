@@ -3,9 +3,13 @@
 import json
 import sys
 from collections.abc import Iterable, Iterator
-from typing import Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
+
+if TYPE_CHECKING:
+    from firstsight.runtime.memory.store import Memory
+    from firstsight.runtime.recognition.encoder import Encoder
 
 Item = TypeVar("Item")
 
@@ -14,6 +18,19 @@ ModelOption = Annotated[
     str | None,
     typer.Option("--model", metavar="PACK", help="A model pack's name or folder."),
 ]
+UnitOption = Annotated[
+    str | None, typer.Option("--unit", metavar="m|cm|mm", help="A mesh's unit, if it is unclear.")
+]
+
+
+def open_encoder(model: str | None, memory: "Memory") -> "Encoder":
+    """Refuses a pack that does not match the memory, before any long work."""
+    from firstsight.runtime.recognition.encoder import Encoder
+    from firstsight.runtime.recognition.pack import load_pack
+
+    pack = load_pack(model)
+    memory.require_encoder(pack.manifest.encoder_id)
+    return Encoder(pack)
 
 
 def report(as_json: bool, value: Any, text: str) -> None:
@@ -33,7 +50,6 @@ def progress(items: Iterable[Item], description: str, total: int | None = None) 
         return
     from rich.console import Console
     from rich.progress import Progress
-    from rich.text import Text
 
     with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        yield from bar.track(items, total, description=Text(description).markup)
+        yield from bar.track(items, total, description=description)

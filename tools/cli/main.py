@@ -1,13 +1,20 @@
 """The entry point: gathers the commands, and turns failures into one line."""
 
 import errno
+import os
 import sys
 
 import typer
 
 from firstsight.runtime.errors import FirstsightError
 
+from . import bench, memory, models
 from .common import note
+from .demo import demo
+from .learn import learn
+from .recognize import recognize
+from .record import record
+from .scan import scan
 
 app = typer.Typer(
     help="Recognise objects, say unknown, scan them, and know them seconds later.",
@@ -16,15 +23,24 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+for command in (demo, recognize, scan, learn, record):
+    app.command()(command)
+for name, group in (("memory", memory), ("models", models), ("bench", bench)):
+    app.add_typer(group.app, name=name)
 
 _EXTRA_OF_MODULE = {
     "onnxruntime": "cpu",
     "pyrealsense2": "realsense",
-    **dict.fromkeys(("onnx", "onnxscript", "open3d", "timm", "torch"), "workstation"),
+    **dict.fromkeys(
+        ("huggingface_hub", "onnx", "onnxscript", "open3d", "safetensors", "timm", "torch"),
+        "workstation",
+    ),
 }
 
 
 def main() -> None:
+    # NumPy's small products gain nothing from threads, which would then spin against numba's.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         app()
     except (FirstsightError, OSError, ImportError) as error:

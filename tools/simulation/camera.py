@@ -7,8 +7,9 @@ import cv2
 import numpy as np
 
 from firstsight.runtime.frames import Array, Frame, Intrinsics
-from firstsight.runtime.geometry import UP, direction, inverse, look_at, pose, unit
+from firstsight.runtime.geometry import UP, direction, inverse, look_at, pose, transform, unit
 from firstsight.runtime.mesh import Mesh
+from firstsight.runtime.perception.segmentation import Segment
 from firstsight.runtime.rendering.raster import Canvas, Light
 
 from .objects import table
@@ -25,6 +26,10 @@ class Placed:
     mesh: Mesh
     world_from_mesh: Array
 
+    @property
+    def centre_m(self) -> Array:
+        return transform(self.world_from_mesh, self.mesh.bounding_sphere_m[0])
+
 
 @dataclass(frozen=True)
 class Shot:
@@ -33,6 +38,10 @@ class Shot:
     frame: Frame
     labels: Array  # (height, width) uint8: 0 for the background, else 1 + the object's index
     world_from_camera: Array
+
+    def label_of(self, found: Segment) -> int:
+        """The label that most of a segment has."""
+        return int(np.bincount(self.labels[found.window][found.mask]).argmax())
 
 
 def place(mesh: Mesh, x_m: float = 0.0, y_m: float = 0.0, yaw_rad: float = 0.0) -> Placed:
