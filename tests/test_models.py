@@ -18,7 +18,7 @@ from firstsight.export.packs import export_pack
 from firstsight.runtime.capture.photos import read_photo
 from firstsight.runtime.crops import Crop, cut_out
 from firstsight.runtime.errors import FirstsightError
-from firstsight.runtime.recognition.decision import Calibration
+from firstsight.runtime.recognition.decision import Calibration, Evidence
 from firstsight.runtime.recognition.encoder import Encoder
 from firstsight.runtime.recognition.installation import import_pack
 from firstsight.runtime.recognition.pack import (
@@ -32,7 +32,8 @@ from firstsight.runtime.rendering.views import render_views
 from firstsight.tools.simulation.objects import generate_object
 
 OPTIONS = {"embed_dim": 48, "depth": 1, "num_heads": 2, "patch_size": 32}
-TINY = Recipe("tiny", "vit_small_patch14_dinov2.lvd142m", IMAGENET, Calibration(), OPTIONS)
+CALIBRATION = Calibration(Evidence(1, 1, -1, -1, -1), bias=0, threshold=0.5)
+TINY = Recipe("tiny", "vit_small_patch14_dinov2.lvd142m", IMAGENET, CALIBRATION, OPTIONS)
 
 
 def tiny_weights(path, seed):

@@ -157,8 +157,8 @@ class Memory:
         ):
             raise damaged(self.path, f"the evidence for {entry.name!r} has changed")
         views = [
-            View(webp, origin, *described)
-            for (webp, _, origin), *described in zip(
+            View(webp, origin, vector, width_m, own)
+            for (webp, _, origin), vector, width_m, own in zip(
                 crops, features, widths_m, patches, strict=True
             )
         ]

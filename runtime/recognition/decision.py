@@ -1,10 +1,9 @@
 """Accept or reject: from the evidence for one object to the probability that it is the one."""
 
 import math
+from typing import Annotated
 
 import msgspec
-
-ACCEPT_PROBABILITY = 0.5
 
 
 class Evidence(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -22,8 +21,16 @@ class Calibration(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     weights: Evidence
     bias: float
+    threshold: Annotated[float, msgspec.Meta(gt=0, lt=1)]  # the least probability that is accepted
 
-    def probability(self, evidence: Evidence) -> float:
+    def log_odds(self, evidence: Evidence) -> float:
         terms = zip(*map(msgspec.structs.astuple, (self.weights, evidence)), strict=True)
-        log_odds = self.bias + sum(weight * value for weight, value in terms)
-        return 0.5 + 0.5 * math.tanh(log_odds / 2)  # the logistic function, without overflow
+        return self.bias + float(sum(weight * value for weight, value in terms))
+
+    @property
+    def threshold_log_odds(self) -> float:
+        return math.log(self.threshold / (1 - self.threshold))
+
+
+def probability(log_odds: float) -> float:
+    return 0.5 + 0.5 * math.tanh(log_odds / 2)  # the logistic function, without overflow

@@ -38,7 +38,7 @@ def describe(crop: Crop, features: Array, tokens: Array) -> Description:
 
 
 def _unlike_corners(tokens: Array, chosen: Array, side: int) -> Array:
-    """A photo without a mask: take its corners for background, so that a shared table is no match."""
+    """With no mask, the corners stand for the background, so that a shared table is no match."""
     rows, columns = np.divmod(chosen, side)
     from_sides = [np.minimum(axis - axis.min(), axis.max() - axis) for axis in (rows, columns)]
     corners = chosen[from_sides[0] + from_sides[1] <= 2]

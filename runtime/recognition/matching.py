@@ -1,5 +1,7 @@
 """A close look at one candidate. Whole-crop vectors alone confuse any two printed boxes."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ..frames import Array
@@ -11,19 +13,22 @@ _AVERAGED_VIEWS = 3
 _SIZE_SLACK, _MAX_SIZE_ERROR = 0.1, 0.7
 
 
-def weigh(query: Description, cosines: Array, patches: Array, widths_m: Array) -> Evidence:
-    """Against some views of one object, best first, with all their patches in one array.
+def weigh(query: Description, views: Sequence[Description]) -> Evidence:
+    """Against the nearest views of one object.
 
     Only the query's patches need a match, so an object that is partly hidden loses little.
     """
+    cosines = np.sort([view.features @ query.features for view in views])
+    widths_m = np.array([view.width_m for view in views if view.width_m])
+    patches = np.concatenate([view.patches for view in views])
     matches, similarity = _best_matches(query.patches["vector"].copy(), patches["vector"].copy())
     errors = _shades(query.patches["color_rgb"]) - _shades(patches["color_rgb"][matches])
     tint = errors.mean(axis=0)
     size_error = 0.0
-    if query.width_m is not None and np.isfinite(widths_m).any():
-        size_error = float(np.nanmin(np.abs(np.log(query.width_m / widths_m))))
+    if query.width_m and len(widths_m):
+        size_error = float(np.min(np.abs(np.log(query.width_m / widths_m))))
     return Evidence(
-        similarity=float(cosines[:_AVERAGED_VIEWS].mean()),
+        similarity=float(cosines[-_AVERAGED_VIEWS:].mean()),
         patch_similarity=similarity / PATCH_SCALE**2,
         color_error=float(np.linalg.norm(errors - tint, axis=1).mean()),
         tint=float(np.hypot(tint[0], tint[1])),

@@ -18,14 +18,16 @@ from firstsight.runtime.memory.store import Memory
 from firstsight.runtime.mesh import Mesh
 from firstsight.runtime.perception.segmentation import segment
 from firstsight.runtime.pipeline import Lesson, store
-from firstsight.runtime.recognition.decision import ACCEPT_PROBABILITY, Calibration, Evidence
+from firstsight.runtime.recognition.decision import Calibration, Evidence
 from firstsight.runtime.recognition.encoder import Encoder
+from firstsight.runtime.recognition.matching import weigh
 from firstsight.runtime.recognition.recognizer import Recognizer
 
 from ..simulation.camera import SimulatedCamera, place
 
 _SPOTS_M = np.array([(-0.16, -0.1), (0.16, -0.1), (-0.1, 0.17), (0.2, 0.2)])
 _RIDGE = 1e-3
+_STRANGERS_ACCEPTED = 0.02
 
 
 @dataclass(frozen=True)
@@ -54,8 +56,9 @@ def run_trials(
         recognizer = Recognizer(encoder, memory)
         trials = []
         for number, (truth, crop) in enumerate(_crops(known, tables, strangers)):
-            for name, evidence in recognizer.evidence(encoder.encode(crop)).items():
-                trials.append(Trial(number, evidence, name == str(truth)))
+            query = encoder.encode(crop)
+            for name, views in recognizer.nearest_views(query).items():
+                trials.append(Trial(number, weigh(query, views), name == str(truth)))
     return trials
 
 
@@ -69,24 +72,32 @@ def fit(trials: list[Trial]) -> Calibration:
         return value, terms.T @ (expit(log_odds) - is_same) + ridge
 
     *weights, bias = minimize(loss, np.zeros(terms.shape[1]), jac=True).x.round(1).tolist()
-    return Calibration(Evidence(*weights), bias)
+    calibration = Calibration(Evidence(*weights), bias, 0.5)
+    bar = np.quantile(_best_wrong_scores(calibration, trials), 1 - _STRANGERS_ACCEPTED)
+    return msgspec.structs.replace(calibration, threshold=float(np.clip(round(bar, 2), 0.5, 0.99)))
 
 
 def judge(calibration: Calibration, trials: list[Trial]) -> dict[str, float]:
-    """A crop counts as a stranger by leaving its own object out of the memory."""
-    scores = np.array([calibration.probability(trial.evidence) for trial in trials])
+    scores = expit([calibration.log_odds(trial.evidence) for trial in trials])
     is_same = np.array([trial.is_same for trial in trials])
-    crops = np.array([trial.crop for trial in trials])
-    accepted = scores >= ACCEPT_PROBABILITY
-    tenths = (scores * 10).astype(int).clip(max=9)
+    wrong = _best_wrong_scores(calibration, trials)
+    surplus = np.bincount((scores * 10).astype(int).clip(max=9), scores - is_same)
     return {
-        "crops": len(set(crops)),
-        "known_accepted": float(accepted[is_same].mean()),
-        "strangers_accepted": len(set(crops[accepted & ~is_same])) / len(set(crops)),
-        "calibration_error": float(
-            np.abs(np.bincount(tenths, scores - is_same)).sum() / len(crops)
-        ),
+        "crops": len(wrong),
+        "known_accepted": round(float(np.mean(scores[is_same] >= calibration.threshold)), 3),
+        "strangers_accepted": round(float(np.mean(wrong >= calibration.threshold)), 3),
+        "calibration_error": round(float(np.abs(surplus).sum() / len(trials)), 4),
     }
+
+
+def _best_wrong_scores(calibration: Calibration, trials: list[Trial]) -> Array:
+    """Each crop's score as a stranger: as if its own object were not in memory."""
+    best: dict[int, float] = {}
+    for trial in trials:
+        if not trial.is_same:
+            log_odds = calibration.log_odds(trial.evidence)
+            best[trial.crop] = max(best.get(trial.crop, -np.inf), log_odds)
+    return np.asarray(expit(list(best.values())))
 
 
 def _crops(
@@ -96,8 +107,8 @@ def _crops(
         rng = np.random.default_rng(seed)
         chosen = rng.permutation(len(meshes))[: len(_SPOTS_M)].tolist()
         scene = [
-            place(_toppled(meshes[index], rng), *spot_m, rng.uniform(0, 2 * np.pi))
-            for index, spot_m in zip(chosen, _SPOTS_M, strict=False)
+            place(_toppled(meshes[index], rng), x_m, y_m, rng.uniform(0, 2 * np.pi))
+            for index, (x_m, y_m) in zip(chosen, _SPOTS_M, strict=False)
         ]
         towards_eye = direction(rng.uniform(0, 2 * np.pi), np.radians(rng.uniform(15, 60)))
         view = look_at(rng.uniform(0.6, 1.1) * towards_eye, np.array([0, 0, 0.04]))
