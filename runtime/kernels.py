@@ -14,6 +14,9 @@ _FAST_MATHS = {"arcp", "contract", "afn", "nsz", "reassoc"}
 # NumPy's error model drops the check for division by zero, which would stop vectorisation.
 _OPTIONS = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": _FAST_MATHS}
 
+# Open3D loads an old TBB, which numba would try first, and warn about.
+numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]
+
 prange: Callable[..., range] = numba.prange
 
 

@@ -1,6 +1,6 @@
 """The on-the-job loop: recognise what is in view, scan a stranger, and learn it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from .capture.mesh_bytes import mesh_to_bytes
@@ -12,7 +12,7 @@ from .perception.segmentation import Segment, segment
 from .recognition.encoder import Encoder
 from .recognition.recognizer import Answer, Recognizer
 from .rendering.views import render_views
-from .scanning.scanner import Scan
+from .scanning.model import Scan
 
 RENDERED_VIEWS = 120
 _VIEWS_TO_RECOGNIZE_A_MESH = 8
@@ -24,9 +24,13 @@ class Detection:
     segment: Segment | None = None  # None where the whole source is the object
 
 
-def recognize(recognizer: Recognizer, seen: Frame | Photo | Mesh) -> list[Detection]:
+def recognize(
+    recognizer: Recognizer,
+    seen: Frame | Photo | Mesh,
+    find_segments: Callable[[Frame], list[Segment]] = segment,
+) -> list[Detection]:
     if isinstance(seen, Frame):
-        return [Detection(recognizer.recognize([s.crop(seen)]), s) for s in segment(seen)]
+        return [Detection(recognizer.recognize([s.crop(seen)]), s) for s in find_segments(seen)]
     if isinstance(seen, Photo):
         return [Detection(recognizer.recognize([cut_out(seen.color_rgb, seen.mask)]))]
     # Another seed than learning's, so that a mesh is not recognised from the very same pictures.

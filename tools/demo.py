@@ -16,7 +16,8 @@ from firstsight.runtime.mesh import Mesh
 from firstsight.runtime.pipeline import Lesson, recognize, store
 from firstsight.runtime.recognition.encoder import Encoder
 from firstsight.runtime.recognition.recognizer import Recognizer
-from firstsight.runtime.scanning.scanner import Scan, Scanner
+from firstsight.runtime.scanning.model import Scan
+from firstsight.runtime.scanning.scanner import Scanner
 
 from .annotation import annotated, portrait, write_tag
 from .simulation.camera import Placed, SimulatedCamera, orbit, place
@@ -60,7 +61,7 @@ def run_demo(
             write_mesh(scan.mesh, output / f"{name}.ply")
             say(
                 f"   {name}: filmed and scanned in {scanned_s - started_s:.1f} s "
-                f"({scan.frames_tracked} of {scan.frames} frames, {scan.coverage:.0%} seen), "
+                f"({scan.frames_tracked} of {scan.frames} frames, {scan.coverage.share:.0%} seen), "
                 f"{views} views learned in {time.monotonic() - scanned_s:.1f} s"
             )
 
@@ -110,8 +111,7 @@ def _scan(camera: SimulatedCamera, scene: list[Placed], index: int) -> Scan:
 
 
 def _save_pictures(output: Path, first: Image.Image, meshes: list[Mesh], last: Image.Image) -> None:
-    portraits = [portrait(mesh, pixels=first.height * 2 // 3) for mesh in meshes]
-    strip = np.hstack([picture[:, len(picture) // 6 : -len(picture) // 6] for picture in portraits])
+    strip = np.hstack([portrait(mesh, pixels=first.width // 3) for mesh in meshes])
     margin = (first.height - len(strip)) // 2
     scanned = Image.fromarray(np.pad(strip, ((margin, margin), (0, 0), (0, 0)), mode="edge"))
     panels = {"1-unknown": first, "2-scanned": scanned, "3-recognised": last}

@@ -20,6 +20,9 @@ class Light:
     ambient: float
 
 
+UNLIT = Light(np.zeros(3), direct=0.0, ambient=1.0)
+
+
 def framing(pixels: int, radius_over_distance: float) -> Intrinsics:
     """A square camera that a sphere just fits in."""
     focal = 0.48 * pixels / np.tan(np.arcsin(radius_over_distance))

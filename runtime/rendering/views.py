@@ -75,7 +75,7 @@ def _as_filmed(color_rgb: Array, mask: Array, rng: np.random.Generator) -> Array
 
 
 def _as_segmented(facing: Array, rng: np.random.Generator) -> Array:
-    """No depth on slanted sides, a ragged and swollen outline, and at times a neighbour in front."""
+    """No depth on slanted sides, a ragged, swollen outline, and at times a neighbour in front."""
     mask = facing != 0
     measured = np.abs(facing) > max(0.0, rng.uniform(-0.3, 0.4))
     level = rng.normal(rng.uniform(0.3, 0.55), 0.15, (24, 24)).astype(np.float32)

@@ -30,7 +30,7 @@ def finish_mesh(raw: Mesh, keyframes: list[Keyframe], voxel_m: float, floor_m: f
     sums = np.zeros((len(normals), 8), np.float32)
     for keyframe in keyframes:
         frame, surface = keyframe.sighting.frame, keyframe.sighting.view.surface
-        own = np.zeros(surface.depth_m.shape, np.uint8)
+        own: Array = np.zeros(surface.depth_m.shape, np.uint8)
         own.flat[keyframe.own_pixels] = 1
         own = cv2.dilate(own, np.ones((3, 3), np.uint8))
         _vote(
@@ -55,11 +55,11 @@ def finish_mesh(raw: Mesh, keyframes: list[Keyframe], voxel_m: float, floor_m: f
     colors_rgb = colors[:, _RED:_COLOR_WEIGHT] / colors[:, [_COLOR_WEIGHT]].clip(min=1e-20)
     is_own = (sums[:, _OWN] > _MIN_VOTE_SHARE * sums[:, _VOTES]) & (vertices_m[:, 2] > floor_m)
     mesh = replace(raw, vertices_m=vertices_m, colors_rgb=colors_rgb.round().astype(np.uint8))
-    mesh = _keep(mesh, is_own)
-    return _keep(mesh, _in_large_piece(mesh)) if len(mesh.triangles) else mesh
+    mesh = keep_vertices(mesh, is_own)
+    return keep_vertices(mesh, _in_large_piece(mesh)) if len(mesh.triangles) else mesh
 
 
-def _keep(mesh: Mesh, wanted: Array) -> Mesh:
+def keep_vertices(mesh: Mesh, wanted: Array) -> Mesh:
     corners = wanted[mesh.triangles]
     triangles = mesh.triangles.compress(corners[:, 0] & corners[:, 1] & corners[:, 2], axis=0)
     used = np.zeros(len(wanted), bool)

@@ -11,7 +11,7 @@ from .sighting import Sighting
 from .view import COARSE, FINE, Samples
 
 MAX_KEYFRAMES = 72
-_MAX_KEPT_PIXELS = 8_000_000  # about 130 MB
+_MAX_KEPT_PIXELS = 12_000_000  # about 200 MB
 _PARTNER_ANGLES_RAD = np.radians([0, 12, 24, 40])
 _MAX_PARTNER_ANGLE_RAD = np.radians(60)
 _STAGES = (

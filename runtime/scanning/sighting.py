@@ -1,6 +1,6 @@
 """The part of one frame where the object is expected, and which of its pixels are the object."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -24,6 +24,17 @@ class Extent:
     low_m: Array
     high_m: Array
     is_supported: bool  # it stands on z = 0
+    is_scene: bool = False  # many objects, for which whole frames are kept
+
+    @classmethod
+    def around(cls, points_m: Array, is_supported: bool, is_scene: bool = False) -> "Extent":
+        low_m, high_m = np.quantile(points_m, [0.005, 0.995], axis=0)
+        return cls(low_m, high_m, is_supported, is_scene)
+
+    @property
+    def floor_m(self) -> float:
+        """The volume holds a skirt of the support, which is no part of the object."""
+        return 0.002 if self.is_supported else -np.inf
 
     @property
     def centre_m(self) -> Array:
@@ -36,7 +47,7 @@ class Extent:
 
     def including(self, points_m: Array) -> "Extent":
         low_m = np.minimum(self.low_m, points_m.min(axis=0))
-        return Extent(low_m, np.maximum(self.high_m, points_m.max(axis=0)), self.is_supported)
+        return replace(self, low_m=low_m, high_m=np.maximum(self.high_m, points_m.max(axis=0)))
 
     def pixel_box(self, frame: Frame, object_from_camera: Array, margin_m: float) -> Array:
         """Left, top, right and bottom, clipped to the frame."""
@@ -57,6 +68,16 @@ class Sighting:
     color_rgb: Array  # at the view's size
     view: View
 
+    def pixels_at(self, points_m: Array) -> Array:
+        """The flat index of each of these camera-frame points that the view confirms."""
+        surface = self.view.surface
+        height, width = self.view.mask.shape
+        columns, rows = np.rint(project(points_m, surface.intrinsics)).astype(int).T
+        rows, columns = rows.clip(0, height - 1), columns.clip(0, width - 1)
+        slack_m = 0.004 + 3 * surface.noise_m(points_m[:, 2])
+        agrees = np.abs(surface.depth_m[rows, columns] - points_m[:, 2]) < slack_m
+        return np.asarray((rows * width + columns)[agrees & self.view.mask[rows, columns]])
+
     def candidates(self, object_from_camera: Array) -> list[Array]:
         """The flat pixel indices of each object in the view."""
         surface = self.view.surface
@@ -67,10 +88,12 @@ class Sighting:
 def look(frame: Frame, object_from_camera: Array, extent: Extent) -> Sighting | None:
     """Cut out and prepare the place where this pose puts the object; None if out of view."""
     factor = working_factor(frame.intrinsics)
-    left, top, right, bottom = extent.pixel_box(frame, object_from_camera, _MARGIN_M).tolist()
+    # On the grid of the whole frame's view, so that its segments fall on whole pixels here.
+    box = extent.pixel_box(frame, object_from_camera, _MARGIN_M) // factor * factor
+    left, top, right, bottom = box.tolist()
     if min(right - left, bottom - top) < 12 * factor:
         return None
-    window = frame.window(left, top, right, bottom)
+    window = frame if extent.is_scene else frame.window(left, top, right, bottom)
     surface = measure_surface(window.depth_m, window.intrinsics, factor)
     support, clear_m = None, -np.inf
     if extent.is_supported:

@@ -1,6 +1,6 @@
 """The camera's pose relative to the object, whichever of the two is moving."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,14 +11,13 @@ from ..perception.planes import plane_frame
 from ..perception.segmentation import UPRIGHT_CAMERA, Segment, segment
 from ..perception.surface import measure_surface
 from .alignment import EXACT, ROUGH, Fit, align
-from .keyframes import Keyframes, Reference
+from .keyframes import Reference
+from .model import Model
 from .odometry import Odometry
 from .prediction import predict
-from .sighting import Extent, Sighting, look
+from .sighting import Sighting, look
 from .view import make_view
-from .volume import Volume
 
-_FLOOR_M = 0.003  # the volume holds a skirt of the support, which is no part of the model
 _FRESH_RAD, _FRESH_FRAMES = np.radians(5), 8
 _BIG_STEP_RAD = np.radians(6)
 _TURNS_RAD = np.radians([0, 15, -15, 30, -30, 45, -45])
@@ -36,99 +35,99 @@ class Match:
 
 
 class Tracker:
-    def __init__(
-        self,
-        volume: Volume,
-        keyframes: Keyframes,
-        first: Frame,
-        object_from_camera: Array,
-        extent: Extent,
-    ) -> None:
-        self._volume = volume
-        self._keyframes = keyframes
-        self._odometry = Odometry()
-        self._odometry.step(first, extent.pixel_box(first, object_from_camera, 0.0))
+    def __init__(self, model: Model, first: Frame, object_from_camera: Array) -> None:
+        self._model = model
         self._pose = object_from_camera
         self._own_motion = np.eye(4)  # the last step, less what the camera's motion explains
-        self._model: Reference | None = None
-        self._model_age = 0
+        self._prediction: Reference | None = None
+        self._prediction_age = 0
         self._is_lost = False
+        self._odometry = Odometry()
+        self._move_with_camera(first)
 
-    def track(self, frame: Frame, extent: Extent) -> Match | None:
+    def track(self, frame: Frame) -> Match | None:
         """None if the object is not found: the pose then follows the camera alone."""
-        had_pose = self._odometry.has_pose
-        motion = self._odometry.step(frame, extent.pixel_box(frame, self._pose, 0.0))
-        self._pose = expected = self._pose @ motion
-        is_given = had_pose and frame.world_from_camera is not None
-
-        match = self._follow(frame, extent)
-        if match is None or self._is_doubtful(match, motion, is_given):
-            match = _best([*([match] if match else []), *self._search(frame, extent)])
+        is_given = self._odometry.has_pose and frame.world_from_camera is not None
+        guessed_rad = self._move_with_camera(frame) * (not is_given)
+        match = self._follow(frame)
+        if match is None or self._is_doubtful(match, guessed_rad):
+            match = _best([*([match] if match else []), *self._search(frame)])
         if match is not None:
-            match = self._settle(match, extent)
-        if match is None or not _is_right(match.fit, self._is_lost and not is_given):
+            match = self._settle(match)
+        if match is None or not _is_right(match.fit, self._is_lost):
             self._own_motion, self._is_lost = np.eye(4), True
             return None
-        self._pose = match.object_from_camera
-        self._own_motion = np.eye(4) if self._is_lost else self._pose @ inverse(expected)
-        self._is_lost = False
+        own_motion = match.object_from_camera @ inverse(self._pose)
+        self._own_motion = np.eye(4) if self._is_lost else own_motion
+        self._pose, self._is_lost = match.object_from_camera, False
         return match
 
-    def _follow(self, frame: Frame, extent: Extent) -> Match | None:
+    def _move_with_camera(self, frame: Frame) -> float:
+        """Returns the angle that the camera turned."""
+        extent = self._model.extent
+        box = np.zeros(4, int) if extent.is_scene else extent.pixel_box(frame, self._pose, 0.0)
+        motion = self._odometry.step(frame, box)
+        self._pose = self._pose @ motion
+        return angle_rad(motion)
+
+    def _follow(self, frame: Frame) -> Match | None:
         """Try the object at rest, and then carrying on as it last moved."""
-        sighting = look(frame, self._pose, extent)
+        sighting = look(frame, self._pose, self._model.extent)
         if sighting is None:
             return None
         guesses = [self._pose]
         if angle_rad(self._own_motion) > np.radians(1):
             guesses.append(self._own_motion @ self._pose)
-        return _best([_rough(self._keyframes.frames[-1], sighting, guess) for guess in guesses])
+        last = self._model.keyframes.frames[-1]
+        return _best([_rough(last, sighting, guess) for guess in guesses])
 
-    def _is_doubtful(self, match: Match, motion: Array, is_given: bool) -> bool:
-        own_step = match.object_from_camera @ inverse(self._pose)
-        step_rad = max(angle_rad(own_step), 0.0 if is_given else angle_rad(motion))
+    def _is_doubtful(self, match: Match, guessed_rad: float) -> bool:
+        step_rad = max(angle_rad(match.object_from_camera @ inverse(self._pose)), guessed_rad)
         return self._is_lost or step_rad > _BIG_STEP_RAD or match.fit.score < _CONFIDENT_SCORE
 
-    def _search(self, frame: Frame, extent: Extent) -> Iterator[Match]:
-        """Lay the model on each likely segment at several turns; once lost, every side of it."""
-        references = [(self._keyframes.frames[-1], _TURNS_RAD)]
+    def _search(self, frame: Frame) -> Iterator[Match]:
+        """Lay the last view on each likely segment at several turns; once lost, every side."""
+        keyframes, extent = self._model.keyframes, self._model.extent
+        references = [(keyframes.frames[-1], _TURNS_RAD)]
         if self._is_lost:
-            spread = self._keyframes.spread(_SEARCHED_KEYFRAMES, extent.centre_m)
+            spread = keyframes.spread(_SEARCHED_KEYFRAMES, extent.centre_m)
             references += [(keyframe, _TURNS_RAD[:1]) for keyframe in spread]
-        expected_m = transform(inverse(self._pose), extent.centre_m)
-        segments = sorted(segment(frame), key=lambda s: np.linalg.norm(s.position_m - expected_m))
-        for found in segments[: _SEARCHED_SEGMENTS if self._is_lost else 1]:
+        places: Sequence[Segment | None] = [None]  # a scene is sought where it was
+        if not extent.is_scene:
+            expected_m = transform(inverse(self._pose), extent.centre_m)
+            places = sorted(segment(frame), key=lambda s: np.linalg.norm(s.position_m - expected_m))
+        for place in places[: _SEARCHED_SEGMENTS if self._is_lost else 1]:
             for reference, turns_rad in references:
-                guess, centre_m = _laid_on(reference, found, extent.is_supported)
-                sighting = look(frame, guess, extent)
-                for turn_rad in turns_rad if sighting else ():
-                    yield _rough(reference, sighting, turn_about(centre_m, UP * turn_rad) @ guess)
+                guess, centre_m = _laid_on(reference, place, extent.is_supported)
+                if sighting := look(frame, guess, extent):
+                    for turn_rad in turns_rad:
+                        yield _rough(
+                            reference, sighting, turn_about(centre_m, UP * turn_rad) @ guess
+                        )
 
-    def _settle(self, match: Match, extent: Extent) -> Match:
-        pose, view = match.object_from_camera, match.sighting.view
-        self._model_age += 1
+    def _settle(self, match: Match) -> Match:
+        """Frame to model. A prediction serves until the view has moved or the model has grown."""
+        pose, prediction = match.object_from_camera, self._prediction
+        self._prediction_age += 1
         if (
-            self._model is None
-            or self._model_age >= min(_FRESH_FRAMES, len(self._keyframes.frames))
-            or angle_rad(pose @ inverse(self._model.object_from_camera)) > _FRESH_RAD
+            prediction is None
+            or self._prediction_age >= min(_FRESH_FRAMES, len(self._model.keyframes.frames))
+            or angle_rad(pose @ inverse(prediction.object_from_camera)) > _FRESH_RAD
         ):
-            model = self._predict(pose, view.surface.intrinsics, extent)
-        else:
-            model = self._model
-        settled = _exact(model, match)
-        if _is_right(settled.fit, False) and model is not self._model:
-            self._model, self._model_age = model, 0
+            prediction = self._predict(pose, match.sighting.view.surface.intrinsics)
+        settled = _exact(prediction, match)
+        if _is_right(settled.fit, False) and prediction is not self._prediction:
+            self._prediction, self._prediction_age = prediction, 0
         if settled.fit.score >= _CONFIDENT_SCORE:
             return settled
         # As a loop closes, drift doubles the model. The last frame still fits; refinement mends it.
         return max(settled, _exact(match.reference, match), key=lambda each: each.fit.score)
 
-    def _predict(self, pose: Array, intrinsics: Intrinsics, extent: Extent) -> Reference:
-        depth_m, color_rgb = predict(self._volume, pose, intrinsics)
+    def _predict(self, pose: Array, intrinsics: Intrinsics) -> Reference:
+        depth_m, color_rgb = predict(self._model.volume, pose, intrinsics)
         surface = measure_surface(depth_m, intrinsics, 1)
-        mask = surface.depth_m > 0
-        if extent.is_supported:
-            mask &= surface.points_m @ pose[2, :3].astype(np.float32) > _FLOOR_M - pose[2, 3]
+        height_m = surface.points_m @ pose[2, :3].astype(np.float32) + np.float32(pose[2, 3])
+        mask = (surface.depth_m > 0) & (height_m > 1.5 * self._model.extent.floor_m)
         return Reference(make_view(surface, color_rgb, mask).samples(mask), pose)
 
 
@@ -140,10 +139,14 @@ def level_frame(found: Segment) -> Array:
     return matrix
 
 
-def _laid_on(reference: Reference, found: Segment, is_supported: bool) -> tuple[Array, Array]:
+def _laid_on(
+    reference: Reference, found: Segment | None, is_supported: bool
+) -> tuple[Array, Array]:
     """The pose that sees the segment where, and from the side that, the reference was seen."""
     seen_m = reference.samples.points_m.sum(axis=0, dtype=float) / max(len(reference.samples), 1)
     centre_m = transform(reference.object_from_camera, seen_m)
+    if found is None:
+        return reference.object_from_camera, centre_m
     level_from_camera = level_frame(found)
     was_m, now_m = reference.object_from_camera[:3, 3] - centre_m, level_from_camera[:3, 3]
     turn_rad = np.arctan2(was_m[1], was_m[0]) - np.arctan2(now_m[1], now_m[0])

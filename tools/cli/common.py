@@ -2,13 +2,15 @@
 
 import json
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
 if TYPE_CHECKING:
+    from firstsight.runtime.frames import Frame
     from firstsight.runtime.memory.store import Memory
+    from firstsight.runtime.perception.segmentation import Segment
     from firstsight.runtime.recognition.encoder import Encoder
 
 Item = TypeVar("Item")
@@ -21,15 +23,30 @@ ModelOption = Annotated[
 UnitOption = Annotated[
     str | None, typer.Option("--unit", metavar="m|cm|mm", help="A mesh's unit, if it is unclear.")
 ]
+MasksOption = Annotated[
+    str | None, typer.Option("--masks", metavar="MODEL", help="Join segments by this mask model.")
+]
 
 
-def open_encoder(model: str | None, memory: "Memory") -> "Encoder":
+def segmenter(masks: str | None) -> "Callable[[Frame], list[Segment]]":
+    from firstsight.runtime.perception.segmentation import segment
+
+    if masks is None:
+        return segment
+    from firstsight.runtime.recognition.masks import load_mask_model
+
+    find_instances = load_mask_model(masks)
+    return lambda frame: segment(frame, find_instances(frame.color_rgb))
+
+
+def open_encoder(model: str | None, memory: "Memory | None" = None) -> "Encoder":
     """Refuses a pack that does not match the memory, before any long work."""
     from firstsight.runtime.recognition.encoder import Encoder
     from firstsight.runtime.recognition.pack import load_pack
 
     pack = load_pack(model)
-    memory.require_encoder(pack.manifest.encoder_id)
+    if memory is not None:
+        memory.require_encoder(pack.manifest.encoder_id)
     return Encoder(pack)
 
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from .common import JsonFlag, ModelOption, note, report
+from .common import JsonFlag, ModelOption, note, open_encoder, report
 
 
 def demo(
@@ -17,10 +17,7 @@ def demo(
     as_json: JsonFlag = False,
 ) -> None:
     """The whole loop on a simulated table. It needs no camera, and leaves your memory alone."""
-    from firstsight.runtime.recognition.encoder import Encoder
-    from firstsight.runtime.recognition.pack import load_pack
-
     from ..demo import run_demo
 
-    outcome = run_demo(Encoder(load_pack(model)), output, seed, note)
+    outcome = run_demo(open_encoder(model), output, seed, note)
     report(as_json, {"output": str(output), **outcome}, f"Pictures and meshes are in {output}")

@@ -10,7 +10,7 @@ from firstsight.runtime.errors import FirstsightError
 from firstsight.runtime.memory.store import Memory
 from firstsight.runtime.paths import memory_path
 
-from .common import JsonFlag, ModelOption, UnitOption, open_encoder, report
+from .common import JsonFlag, MasksOption, ModelOption, UnitOption, open_encoder, report, segmenter
 from .filming import FramesOption, SecondsOption, check_limits, filming
 
 if TYPE_CHECKING:
@@ -24,6 +24,7 @@ def recognize(
     annotate: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write each picture here, with its labels.")
     ] = None,
+    masks: MasksOption = None,
     unit: UnitOption = None,
     frames: FramesOption = None,
     seconds: SecondsOption = None,
@@ -42,13 +43,14 @@ def recognize(
     opened = [open_source(source, unit=unit) for source in sources]
     memory = Memory(memory_path())
     recognizer = Recognizer(open_encoder(model, memory), memory)
+    find_segments = segmenter(masks)
     album = None if annotate is None else Album(annotate)
     for text, source in zip(sources, opened, strict=True):
         had_depth = False
         for name, seen in _items(text, source, frames, seconds):
             is_blind = isinstance(seen, Frame) and not seen.depth_m.any()
             had_depth |= not is_blind
-            detections = pipeline.recognize(recognizer, seen)
+            detections = pipeline.recognize(recognizer, seen, find_segments)
             if album:
                 album.add(name, seen, detections)
             value = {"source": text, "frame": name, "objects": [*map(_as_json, detections)]}

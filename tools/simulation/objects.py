@@ -1,6 +1,7 @@
 """Household shapes with printed labels, each made from a seed. They stand on z = 0."""
 
 import string
+from collections.abc import Sequence
 
 import cv2
 import numpy as np
@@ -75,7 +76,7 @@ def table(side_m: float = 1.6, plain: bool = False, seed: int = 0) -> Mesh:
 
 
 def _textured(
-    patches: list[tuple[Array, Array | list[float], Array | list[float]]], texture_rgb: Array
+    patches: Sequence[tuple[Array, Array | list[float], Array | list[float]]], texture_rgb: Array
 ) -> Mesh:
     """Join grids of points, each with the u of its columns and the v of its rows."""
     vertices_m: list[Array] = []
@@ -123,3 +124,9 @@ def _label(rng: np.random.Generator) -> Array:
     for column in (20, size // 2 + 20):
         cv2.putText(label, word, (column, row), font, 2.2, inks[4], 5, cv2.LINE_AA)
     return cv2.GaussianBlur(label, (0, 0), 1.0)
+
+
+def plain_cup() -> Mesh:
+    """White, round and without a handle: nothing on it shows how far it has turned."""
+    wall_m = [(0, 0), (0.028, 0), (0.04, 0.095), (0.037, 0.095), (0.026, 0.008), (0, 0.008)]
+    return lathe(np.array(wall_m), np.full((2, 2, 3), 235, np.uint8))
