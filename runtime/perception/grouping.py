@@ -1,169 +1,206 @@
 """Which convex parts make one object: a mug's wall, inside and handle, but not its neighbour."""
 
-from dataclasses import dataclass
+import heapq
+import math
+from collections.abc import Callable, Mapping
+from itertools import combinations
 
 import cv2
 import numpy as np
 
 from ..frames import Array
-from ..kernels import inline, kernel
+from ..geometry import project, unit
+from .pieces import TOUCHING, Piece, measure_pieces
 from .surface import Surface
 
-_REACH_PIXELS = 6
 _SPECK_M2 = 0.025**2
+_KNOB_M2 = 0.04**2
+_BODY_M2 = 0.06**2  # a piece this large is likely an object of its own
 _APPENDAGE_SHARE = 0.15
 _SAME_RIM_M = 0.02
-_SAME_COLOR = 9.0  # in CIELAB, with lightness halved since shading changes it most
-_LAB_SCALE = np.array([0.5 * 100 / 255, 1, 1], np.float32)
-# What is counted along the border of two parts.
-_NEIGHBOURS, _TOUCHING, _COLOR_STEP = range(3)
-
-
-@dataclass(frozen=True)
-class _Part:
-    pixels: Array  # flat indices
-    area_m2: float
-    bottom_m: float
-    top_m: float
-    footprint_m: Array  # convex hull on the support
-    centre_m: tuple[float, float]
-    is_hollow: bool
+_MAX_SPAN_M = 0.3
+_SAME_COLOR = 9.0
+_BRANCHED = 0.1  # the share of a piece's convex outline through which the background shows
 
 
 def group_parts(
-    parts: Array, count: int, surface: Surface, color_rgb: Array, support_from_camera: Array
+    parts: Array,
+    count: int,
+    surface: Surface,
+    color_rgb: Array,
+    support_from_camera: Array,
+    instance_of: Mapping[int, int] | None = None,
 ) -> list[Array]:
-    """The flat pixel indices of each object."""
-    lab = cv2.cvtColor(color_rgb, cv2.COLOR_RGB2LAB)
-    borders = _borders(parts, count, surface.points_m, lab, surface.noise_at_1_m)
-    pixels = np.flatnonzero(parts)
-    numbers = parts.ravel()[pixels]
-    by_part = np.split(pixels[np.argsort(numbers, kind="stable")], np.cumsum(np.bincount(numbers)))
-    groups = {
-        number: _describe(own, surface, support_from_camera)
-        for number, own in enumerate(by_part)
-        if len(own)
-    }
-
-    # Smallest first, each into the neighbour that it touches most; a grown group is tried again.
-    pending = set(groups)
-    while pending:
-        number = min(pending, key=lambda n: groups[n].area_m2)
-        pending.remove(number)
-        neighbours = np.flatnonzero(borders[number, :, _NEIGHBOURS])
-        for other in neighbours[np.argsort(-borders[number, neighbours, _TOUCHING])].tolist():
-            border = borders[number, other]
-            if other != number and _belong_together(groups[number], groups[other], border):
-                joined = np.append(groups[other].pixels, groups.pop(number).pixels)
-                groups[other] = _describe(joined, surface, support_from_camera)
-                borders[other] += borders[number]
-                borders[:, other] += borders[:, number]
-                borders[number] = borders[:, number] = 0
-                pending.add(other)
-                break
-    return [group.pixels for group in groups.values()]
-
-
-def _belong_together(one: _Part, other: _Part, border: Array) -> bool:
-    small, large = sorted((one, other), key=lambda part: part.area_m2)
-    if _are_one_vessel(one, other):
-        return True
-    if not border[_TOUCHING]:
-        return False
-    if small.area_m2 < _SPECK_M2 or border[_COLOR_STEP] < _SAME_COLOR * border[_TOUCHING]:
-        return True
-    is_over = cv2.pointPolygonTest(large.footprint_m, small.centre_m, False) >= 0
-    if is_over and large.is_hollow and small.top_m < large.top_m:
-        return True
-    return (
-        small.area_m2 < _APPENDAGE_SHARE * large.area_m2 and small.bottom_m > large.bottom_m + 0.01
+    """The flat pixel indices of each object. Parts of one instance are joined, of two never."""
+    groups = _Groups(
+        parts, surface, *measure_pieces(parts, count, surface, color_rgb, support_from_camera)
     )
+    groups.join_instances(instance_of or {})
+    groups.join_neighbours(_belong_together)
+    groups.join_neighbours(groups.are_limbs)
+    groups.join_across_occluders()
+    return [piece.pixels for piece in groups.pieces.values()]
 
 
-def _are_one_vessel(one: _Part, other: _Part) -> bool:
-    """A far inner wall and a near outer wall, which end at one rim and share one round outline."""
-    if not (one.is_hollow or other.is_hollow) or abs(one.top_m - other.top_m) > _SAME_RIM_M:
-        return False
-    outlines_m = one.footprint_m, other.footprint_m
-    radius_m = cv2.minEnclosingCircle(np.concatenate(outlines_m))[1]
-    return radius_m < 1.3 * max(cv2.minEnclosingCircle(outline)[1] for outline in outlines_m)
+class _Groups:
+    def __init__(
+        self,
+        parts: Array,
+        surface: Surface,
+        pieces: dict[int, Piece],
+        borders: dict[int, dict[int, Array]],
+    ) -> None:
+        self.pieces = pieces
+        self._parts, self._surface, self._borders = parts, surface, borders
+        self._instance_of: dict[int, int] = {}
 
+    def join_instances(self, instance_of: Mapping[int, int]) -> None:
+        first: dict[int, int] = {}
+        for number, instance in instance_of.items():
+            self._instance_of[number] = instance
+            if first.setdefault(instance, number) != number:
+                self._join(number, first[instance])
 
-def _describe(pixels: Array, surface: Surface, support_from_camera: Array) -> _Part:
-    sample = pixels[:: len(pixels) // 300 + 1].copy()
-    flat_m, (x_m, y_m), bottom_m, top_m, mean_square_depth, bulge = _measure(
-        sample, surface.points_m.reshape(-1, 3), surface.normals.reshape(-1, 3), support_from_camera
-    )
-    area_m2 = len(pixels) * mean_square_depth / surface.intrinsics.fx**2
-    return _Part(
-        pixels, area_m2, bottom_m, top_m, cv2.convexHull(flat_m), (x_m, y_m), bulge < -0.15
-    )
-
-
-@kernel
-def _measure(
-    sample: Array, points_m: Array, normals: Array, support_from_camera: Array
-) -> tuple[Array, tuple[float, float], float, float, float, float]:
-    """The last figure is how far normals point away from the centre: negative if hollow."""
-    count = len(sample)
-    placed_m = np.empty((count, 3), np.float32)
-    centre_m = np.zeros(3)
-    square_depth = outwards = spread = 0.0
-    for i, pixel in enumerate(sample):
-        point = points_m[pixel]
-        square_depth += point[2] * point[2] / count
-        for k in range(3):
-            row = support_from_camera[k]
-            placed_m[i, k] = row[0] * point[0] + row[1] * point[1] + row[2] * point[2] + row[3]
-            centre_m[k] += point[k] / count
-    for pixel in sample:
-        for k in range(3):
-            offset_m = points_m[pixel, k] - centre_m[k]
-            outwards += offset_m * normals[pixel, k]
-            spread += offset_m * offset_m
-    heights_m = np.sort(placed_m[:, 2])
-    return (
-        placed_m[:, :2].copy(),
-        (placed_m[:, 0].mean(), placed_m[:, 1].mean()),
-        heights_m[count // 40],
-        heights_m[-1 - count // 40],
-        square_depth,
-        outwards / np.sqrt(spread * count + 1e-12),
-    )
-
-
-@kernel
-def _borders(parts: Array, count: int, points_m: Array, lab: Array, noise_at_1_m: float) -> Array:
-    """Sums along the border of each two parts, looking across gaps without depth."""
-    height, width = parts.shape
-    borders = np.zeros((count, count, 3), np.float32)
-    for y in range(height):
-        for x in range(width):
-            own, z = parts[y, x], points_m[y, x, 2]
-            if own == 0:
+    def join_neighbours(self, rule: Callable[[Piece, Piece, Array], bool]) -> None:
+        """Smallest first, each into the neighbour it touches most; a grown piece is tried again."""
+        pending = sorted((piece.area_m2, number) for number, piece in self.pieces.items())
+        while pending:
+            area_m2, number = heapq.heappop(pending)
+            piece = self.pieces.get(number)
+            if piece is None or piece.area_m2 != area_m2:
                 continue
-            for dy, dx in ((0, 1), (1, 0)):
-                for step in range(1, _REACH_PIXELS + 1):
-                    v, u = y + step * dy, x + step * dx
-                    if v >= height or u >= width or parts[v, u] == own:
-                        break
-                    if parts[v, u] == 0:
-                        continue
-                    border = borders[own, parts[v, u]]
-                    border[_NEIGHBOURS] += 1
-                    if abs(points_m[v, u, 2] - z) < 0.008 + z * (0.01 + 2 * noise_at_1_m * z):
-                        border[_TOUCHING] += 1
-                        # Stepping back from the border outreaches misaligned colour and shadow.
-                        before = lab[max(y - 2 * dy, 0), max(x - 2 * dx, 0)]
-                        after = lab[min(v + 2 * dy, height - 1), min(u + 2 * dx, width - 1)]
-                        border[_COLOR_STEP] += _color_distance(before, after)
+            borders = self._borders[number]
+            for other in sorted(borders, key=lambda n: -borders[n].item(TOUCHING)):
+                pair = piece, self.pieces[other]
+                small, large = pair if area_m2 <= pair[1].area_m2 else pair[::-1]
+                if self._may_join(number, other) and rule(small, large, borders[other]):
+                    self._join(number, other)
+                    heapq.heappush(pending, (self.pieces[other].area_m2, other))
                     break
-    return borders + borders.transpose(1, 0, 2)
+
+    def are_limbs(self, small: Piece, large: Piece, border: Array) -> bool:
+        """A tool is no simple solid: one of its arms ends in a head, a grip or a battery."""
+        neighbours, near, _, _ = border.tolist()
+        if near < 0.4 * neighbours or small.area_m2 < _SPECK_M2 or _color_gap(small, large) > 4:
+            return False
+        if abs(small.top_m - large.top_m) > _SAME_RIM_M + 0.15 * large.top_m:
+            return False
+        if near > 0.5 * cv2.arcLength(small.outline, True) and small.area_m2 > _KNOB_M2:
+            return False
+        if small.is_hollow or large.is_hollow:
+            return False
+        return self._is_branched(small) or self._is_branched(large)
+
+    def join_across_occluders(self) -> None:
+        """The two ends of a box that show on either side of a nearer object."""
+        sizeable = [number for number, piece in self.pieces.items() if piece.area_m2 > _KNOB_M2]
+        for one, other in combinations(sizeable, 2):
+            if one in self.pieces and other in self.pieces and self._may_join(one, other):
+                ends = self.pieces[one], self.pieces[other]
+                if _are_in_line(*ends) and self._is_hidden_between(*ends):
+                    self._join(one, other)
+
+    def _is_branched(self, piece: Piece) -> bool:
+        left, top, width, height = cv2.boundingRect(piece.outline)
+        hull = np.zeros((height, width), np.uint8)
+        cv2.fillConvexPoly(hull, piece.outline - (left, top), (1,))
+        window = np.s_[top : top + height, left : left + width]
+        behind = (self._parts[window] == 0) & (self._surface.depth_m[window] > 0)
+        return bool(np.count_nonzero(hull & behind) > _BRANCHED * np.count_nonzero(hull))
+
+    def _is_hidden_between(self, one: Piece, other: Piece) -> bool:
+        """Nothing behind the line that joins them shows, and something covers it."""
+        line_m = one.centre_m + np.linspace(0, 1, 24)[:, None] * (other.centre_m - one.centre_m)
+        columns, rows = np.rint(project(line_m, self._surface.intrinsics)).astype(int).T
+        depth_m = self._surface.depth_m[rows, columns]
+        beyond_m = (depth_m - line_m[:, 2])[depth_m > 0]
+        return bool(np.sum(beyond_m < -0.02) >= 4 and beyond_m.max() < 0.015)
+
+    def _may_join(self, one: int, other: int) -> bool:
+        return one not in self._instance_of or other not in self._instance_of
+
+    def _join(self, number: int, into: int) -> None:
+        self.pieces[into] = self.pieces[into].joined(self.pieces.pop(number))
+        if number in self._instance_of:
+            self._instance_of[into] = self._instance_of.pop(number)
+        kept = self._borders[into]
+        for other, border in self._borders.pop(number).items():
+            del self._borders[other][number]
+            if other != into:
+                total = border + kept[other] if other in kept else border
+                kept[other] = self._borders[other][into] = total
 
 
-@inline
-def _color_distance(one_lab: Array, other_lab: Array) -> float:
-    square = 0.0
-    for k in range(3):
-        square += ((float(one_lab[k]) - float(other_lab[k])) * _LAB_SCALE[k]) ** 2
-    return float(np.sqrt(square))
+def _belong_together(small: Piece, large: Piece, border: Array) -> bool:
+    neighbours, near, touching, color_step = border.tolist()
+    if touching and small.area_m2 < _SPECK_M2:
+        return True
+    if _are_one_vessel(small, large):
+        return True
+    if not near:
+        return False
+    color_gap = _color_gap(small, large)
+    same_color = _SAME_COLOR * (1 if small.area_m2 < _BODY_M2 else 0.6)
+    has_same_top = abs(small.top_m - large.top_m) < _SAME_RIM_M / 2
+    if color_gap < 1 and has_same_top:
+        same_color = 1.5 * _SAME_COLOR  # a lid and its wall, of which one is in the shade
+    # A few pixels in contact prove little where the rest of the border is a step in depth.
+    if touching > 0.2 * neighbours and color_step < same_color * touching:
+        return True
+    is_alike = color_gap < 2 or (small.is_hollow and large.is_hollow)
+    if is_alike and (_holds(small, large) or _holds(large, small)):
+        return True
+    if small.area_m2 > _BODY_M2:
+        return False
+    if color_gap < (2 if has_same_top else 1) and near > 0.3 * neighbours:
+        return True
+    if _holds(large, small) or (touching and _is_lid(small, large)):
+        return True
+    return _is_appendage(small, large, touching > 0)
+
+
+def _is_appendage(small: Piece, large: Piece, is_touching: bool) -> bool:
+    """A handle, a cap or a spout hangs on its body; a small object stands by itself."""
+    if small.area_m2 > _APPENDAGE_SHARE * large.area_m2:
+        return False
+    hangs = small.bottom_m > large.bottom_m + 0.01
+    if is_touching:
+        return hangs or small.area_m2 < _KNOB_M2
+    if small.area_m2 < _KNOB_M2:
+        return hangs or small.area_m2 < _SPECK_M2
+    return hangs and small.top_m < large.top_m and _color_gap(small, large) < 2
+
+
+def _holds(outer: Piece, inner: Piece) -> bool:
+    """A bowl and its floor, or a rim and what shows through it."""
+    if inner.top_m > outer.top_m + _SAME_RIM_M / 2 or inner.overhang_m(outer) > 0.03:
+        return False
+    return outer.is_hollow or len(outer.pixels) < 0.45 * cv2.contourArea(outer.outline)
+
+
+def _is_lid(small: Piece, large: Piece) -> bool:
+    is_flat = small.top_m - small.bottom_m < min(_SAME_RIM_M, large.top_m / 4)
+    return is_flat and abs(small.top_m - large.top_m) < _SAME_RIM_M / 2
+
+
+def _color_gap(one: Piece, other: Piece) -> float:
+    """Between their mean colours, in units of what is still the same colour."""
+    return math.dist(one.color_lab, other.color_lab) / _SAME_COLOR
+
+
+def _are_one_vessel(small: Piece, large: Piece) -> bool:
+    """A far inner wall and a near outer wall, which end at one rim and share one round outline."""
+    if abs(small.top_m - large.top_m) > _SAME_RIM_M or not (small.is_hollow or large.is_hollow):
+        return False
+    return small.joined(large).width_m < 1.3 * max(small.width_m, large.width_m)
+
+
+def _are_in_line(one: Piece, other: Piece) -> bool:
+    """Equal in height and alike in colour, and one's surface goes on in the other's."""
+    if abs(one.top_m - other.top_m) > _SAME_RIM_M or _color_gap(one, other) > 3:
+        return False
+    if math.dist(one.centre_m, other.centre_m) > _MAX_SPAN_M:
+        return False
+    normal, other_normal = unit(one.normal), unit(other.normal)
+    offset_m = (one.centre_m - other.centre_m) @ (normal + other_normal) / 2
+    return bool(normal @ other_normal > 0.95 and abs(offset_m) < 0.01)

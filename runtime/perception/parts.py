@@ -9,18 +9,19 @@ from .surface import Surface
 
 _MIN_CORE_PIXELS = 12
 _CREASE_REACH = 2
-_CREASE_BEND = 0.45  # the change of the unit normal across a crease: about 26 degrees
+_STEP_SINE = 0.5
+# The change of the unit normal across a crease: 14 degrees on clean depth, 26 on noisy.
+_LEAST_BEND, _MOST_BEND = 0.25, 0.45
 
 
 def split_into_parts(surface: Surface, foreground: Array) -> tuple[Array, int]:
     """An image of part numbers from 1, with 0 for the background, and one more than the last."""
     limits = edge_limits(surface)
-    cores = _cores(surface.points_m, surface.normals, foreground, limits)
-    count, parts, stats, _ = cv2.connectedComponentsWithStats(cores, connectivity=4)
-    kept = stats[:, cv2.CC_STAT_AREA] >= _MIN_CORE_PIXELS
-    kept[0] = False
-    parts = (np.cumsum(kept) * kept).astype(np.int32)[parts]
-    count = _grow(parts, int(kept.sum()) + 1, surface.points_m, surface.normals, foreground, limits)
+    roughness = surface.noise_at_1_m * surface.intrinsics.fx  # noise over pixel size, at 1 m
+    cores = _cores(surface.points_m, surface.normals, foreground, limits, roughness)
+    count, parts = cv2.connectedComponents(cores, connectivity=4)
+    count = _drop_small(parts.ravel(), count)
+    count = _grow(parts, count, surface.points_m, surface.normals, foreground, limits)
     return parts, count
 
 
@@ -30,7 +31,9 @@ def edge_limits(surface: Surface) -> tuple[float, float]:
 
 
 @kernel
-def _cores(points_m: Array, normals: Array, foreground: Array, limits: tuple[float, ...]) -> Array:
+def _cores(
+    points_m: Array, normals: Array, foreground: Array, limits: tuple[float, ...], roughness: float
+) -> Array:
     height, width = foreground.shape
     cores = np.zeros((height, width), np.uint8)
     r = _CREASE_REACH
@@ -39,21 +42,41 @@ def _cores(points_m: Array, normals: Array, foreground: Array, limits: tuple[flo
             if not foreground[y, x]:
                 continue
             smooth = True
+            crease = min(max(roughness * points_m[y, x, 2], _LEAST_BEND), _MOST_BEND)
             for dy, dx in ((0, 1), (1, 0), (1, 1), (1, -1)):
                 if foreground[y + dy, x + dx] and _is_edge(points_m, y, x, y + dy, x + dx, limits):
                     smooth = False
                 ay, ax, by, bx = y - r * dy, x - r * dx, y + r * dy, x + r * dx
                 if not (foreground[ay, ax] and foreground[by, bx]):
                     continue
-                bend = length = 0.0
+                length = rise_a = rise_b = 0.0
                 for k in range(3):
                     step_m = points_m[by, bx, k] - points_m[ay, ax, k]
-                    bend += (normals[by, bx, k] - normals[ay, ax, k]) * step_m
                     length += step_m * step_m
-                if bend < -_CREASE_BEND * np.sqrt(length):
+                    rise_a += normals[ay, ax, k] * step_m
+                    rise_b += normals[by, bx, k] * step_m
+                # A low step is no depth edge, and its two sides may have the same normal.
+                is_step = min(abs(rise_a), abs(rise_b)) ** 2 > _STEP_SINE**2 * length
+                if rise_a - rise_b > crease * np.sqrt(length) or (is_step and rise_a * rise_b > 0):
                     smooth = False
             cores[y, x] = smooth
     return cores
+
+
+@kernel
+def _drop_small(parts: Array, count: int) -> int:
+    """Numbers the cores that are large enough anew, in place."""
+    sizes, numbers = np.zeros((2, count), np.int32)
+    for part in parts:
+        if part:
+            sizes[part] += 1
+    kept = 1
+    for part in range(1, count):
+        if sizes[part] >= _MIN_CORE_PIXELS:
+            numbers[part], kept = kept, kept + 1
+    for index in range(len(parts)):
+        parts[index] = numbers[parts[index]]
+    return kept
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""The flat parts of a scene, and which of them are tables, shelves, floors and walls."""
+"""The flat parts of a scene."""
 
 from dataclasses import dataclass
 
@@ -14,16 +14,20 @@ MAX_OBJECT_M = 0.6
 _MAX_PLANES = 8
 _SAMPLES = 5000
 _GUESSES = 24
+_GUESS_SAMPLES = 1000
+_MAX_GAP_M = 0.3
 _MIN_SHARE = 0.012
 _MIN_AGREEMENT = 0.8  # cosine between a point's normal and its plane's
-_PARALLEL = np.cos(np.radians(12))
 
 
 @dataclass(frozen=True, eq=False)
 class Plane:
     plane_from_camera: Array  # z is the height over the plane, on the camera's side
     outline_m: Array  # (n, 2) float32: the convex hull of what was seen, in the plane's frame
+    centre_m: Array  # in the camera frame
+    extent_m: float  # of its largest patch
     is_wide: bool  # too wide to be a face of an object
+    thickness_m: float = 0.0  # of a turntable, down to what that stands on
 
     @property
     def normal(self) -> Array:
@@ -31,7 +35,7 @@ class Plane:
 
     @property
     def equation(self) -> Array:
-        return self.plane_from_camera[2]
+        return np.asarray(self.plane_from_camera[2])
 
     def height_m(self, points_m: Array) -> Array:
         equation = self.equation.astype(points_m.dtype)
@@ -39,14 +43,8 @@ class Plane:
 
     def covers(self, points_m: Array, margin_m: float = 0.02) -> Array:
         """Which points lie over or under the part of the plane that was seen."""
-        return _inside(points_m, self.plane_from_camera, self.outline_m, margin_m)
-
-
-@dataclass(frozen=True)
-class Layout:
-    level: list[Plane]  # all that face up, the main support first; tops of boxes too
-    supports: list[Plane]  # the level ones that are no part of an object
-    walls: list[Plane]
+        x_m, y_m, _ = place(np.ascontiguousarray(points_m, np.float32), self.plane_from_camera)
+        return np.asarray(inside(x_m, y_m, self.outline_m, margin_m))
 
 
 def tolerance_m(surface: Surface, depth_m: Array) -> Array:
@@ -54,22 +52,9 @@ def tolerance_m(surface: Surface, depth_m: Array) -> Array:
     return np.asarray(0.002 + 0.003 * depth_m + 1.5 * surface.noise_m(depth_m))
 
 
-def find_layout(surface: Surface) -> Layout:
-    planes, loose_m = _find_planes(surface)
-    loads = [_load(plane, loose_m) for plane in planes]
-    if not any(loads):
-        return Layout([], [], [plane for plane in planes if plane.is_wide])
-    support = planes[int(np.argmax(loads))]
-    level = [p for p in planes if p is not support and p.normal @ support.normal > _PARALLEL]
-    # Whatever is level and lower than the main support cannot be standing on it.
-    others = [p for p in level if p.is_wide or p.equation[3] > support.equation[3]]
-    walls = [p for p in planes if p.is_wide and p.normal @ support.normal <= _PARALLEL]
-    return Layout([support, *level], [support, *others], walls)
-
-
 def fit_plane(points_m: Array) -> Array:
     """The equation (a, b, c, d) with the camera on its positive side."""
-    centre_m = points_m.mean(axis=0, dtype=np.float64)
+    centre_m = np.full(len(points_m), 1 / len(points_m)) @ points_m
     spread_m = points_m - centre_m
     normal = np.linalg.eigh(spread_m.T @ spread_m)[1][:, 0]
     normal = -normal if normal @ centre_m > 0 else normal
@@ -79,25 +64,15 @@ def fit_plane(points_m: Array) -> Array:
 def plane_frame(equation: Array) -> Array:
     """`plane_from_camera`, with its origin at the foot of the camera."""
     normal = equation[:3]
-    across = unit(np.cross(normal, np.eye(3)[np.argmin(np.abs(normal))]))
+    a, b, c = normal.tolist()
+    crossing = np.array([(0, -c, b), (c, 0, -a), (-b, a, 0)])  # np.cross is slow for one vector
+    across = unit(crossing[:, np.argmin(np.abs(normal))])
     matrix = np.eye(4)
-    matrix[0, :3], matrix[1, :3], matrix[2] = across, np.cross(normal, across), equation
+    matrix[0, :3], matrix[1, :3], matrix[2] = across, crossing @ across, equation
     return matrix
 
 
-def _load(plane: Plane, loose_m: Array) -> float:
-    """How much stands on a plane. A wall counts for little: cameras are mostly upright."""
-    upness = -plane.normal[1]
-    if upness < -0.3:
-        return 0.0
-    height_m = plane.height_m(loose_m)
-    over = (height_m > 0.015) & (height_m < 0.4) & plane.covers(loose_m)
-    # Dividing by height prefers a table to the floor round it.
-    load = np.sum(1 / (0.1 + height_m[over]))
-    return float(load * (0.15 + max(upness, 0.0)) + plane.is_wide)
-
-
-def _find_planes(surface: Surface) -> tuple[list[Plane], Array]:
+def find_planes(surface: Surface) -> tuple[list[Plane], Array]:
     """The largest connected planes, and the sampled points that lie on no wide one."""
     stride = max(1, round(np.sqrt(np.count_nonzero(surface.depth_m) / _SAMPLES)))
     grid_m = surface.points_m[::stride, ::stride]
@@ -114,16 +89,28 @@ def _find_planes(surface: Surface) -> tuple[list[Plane], Array]:
         free[on] = False
         patches = _patches(rows[on], columns[on])
         sizes = np.bincount(patches)
-        # Stray points and surfaces that the plane only cuts go; both halves of a table stay.
-        largest, on = on[patches == sizes.argmax()], on[sizes[patches] >= 0.1 * sizes.max()]
-        if len(on) < fewest:
+        largest = on[patches == sizes.argmax()]
+        if len(largest) < fewest / 2:
             continue
-        plane_from_camera = plane_frame(fit_plane(points_m[on]))
-        flat_m = (points_m @ plane_from_camera[:2, :3].T).astype(np.float32)
-        extent_m = max(cv2.minAreaRect(flat_m[largest])[1])
+        largest_m = points_m.take(largest, axis=0)
+        x_m, y_m, _ = place(points_m.take(on, axis=0), plane_frame(fit_plane(largest_m)))
+        hull_m = cv2.convexHull(np.column_stack([x_m, y_m])[patches == sizes.argmax()])[:, 0]
+        extent_m = max(cv2.minAreaRect(hull_m)[1])
         borders = view_borders(surface, rows[largest] * stride, columns[largest] * stride, stride)
         is_wide = extent_m > (MAX_OBJECT_M / 2 if borders >= 2 else MAX_OBJECT_M)
-        planes.append(Plane(plane_from_camera, cv2.convexHull(flat_m[on])[:, 0], is_wide))
+        # Stray points and surfaces that the plane only cuts go; a patchy table stays whole.
+        is_near = np.bincount(patches, inside(x_m, y_m, hull_m, _MAX_GAP_M)) > 0
+        is_large = sizes >= max(4, (0.01 if is_wide else 0.1) * sizes.max())
+        free[on[(is_large & ~is_near)[patches]]] = True  # another table, of the same height
+        on = on[(is_large & is_near)[patches]]
+        if len(on) < fewest:
+            continue
+        own_m = points_m.take(on, axis=0)
+        plane_from_camera = plane_frame(fit_plane(own_m))
+        flat_m = own_m @ plane_from_camera[:2, :3].T.astype(np.float32)
+        outline_m = cv2.approxPolyDP(cv2.convexHull(flat_m), 0.002, True)[:, 0]
+        centre_m = np.full(len(on), 1 / len(on)) @ own_m
+        planes.append(Plane(plane_from_camera, outline_m, centre_m, extent_m, is_wide))
         loose[on] = not is_wide
     return planes, points_m[loose]
 
@@ -144,24 +131,44 @@ def _patches(rows: Array, columns: Array) -> Array:
 @kernel
 def _best_consensus(points_m: Array, normals: Array, slack_m: Array, free: Array) -> Array:
     """The points on the best plane that grows from a few evenly spread seeds."""
-    count = len(free)
-    x, y, z, nx, ny, nz, slack = np.empty((7, count), np.float32)
-    for i, j in enumerate(free):
-        x[i], y[i], z[i], slack[i] = points_m[j, 0], points_m[j, 1], points_m[j, 2], slack_m[j]
-        nx[i], ny[i], nz[i] = normals[j, 0], normals[j, 1], normals[j, 2]
-    best, on = np.zeros(count, np.float32), np.zeros(count, np.float32)
+    few = _columns(points_m, normals, slack_m, free[:: len(free) // _GUESS_SAMPLES + 1].copy())
+    count = few.shape[1]
+    if count == 0:
+        return free
+    on, most = np.zeros(count, np.float32), 0.0
+    best = np.zeros(4, np.float32)
     for guess in range(min(_GUESSES, count)):
-        seed = int((guess * 0.6180339887 + 0.3) % 1 * count)
-        a, b, c = nx[seed], ny[seed], nz[seed]
-        d = -(a * x[seed] + b * y[seed] + c * z[seed])
-        for _ in range(4):
-            for i in range(count):
-                near = abs(a * x[i] + b * y[i] + c * z[i] + d) < slack[i]
-                on[i] = near & (a * nx[i] + b * ny[i] + c * nz[i] > np.float32(_MIN_AGREEMENT))
-            a, b, c, d = _refit(x, y, z, on)
-        if on.sum() > best.sum():
-            best, on = on, best
-    return np.asarray(free[best > 0])
+        x, y, z, a, b, c, _ = few[:, int((guess * 0.6180339887 + 0.3) % 1 * count)]
+        equation = np.array([a, b, c, -(a * x + b * y + c * z)], np.float32)
+        _settle(equation, few, on, 4)
+        if on.sum() > most:
+            best, most = equation, on.sum()
+    on = np.zeros(len(free), np.float32)
+    _settle(best, _columns(points_m, normals, slack_m, free), on, 3)
+    return np.asarray(free[on > 0])
+
+
+@kernel
+def _columns(points_m: Array, normals: Array, slack_m: Array, chosen: Array) -> Array:
+    """A row each for x, y, z, the normal and the slack, so that loops over points vectorise."""
+    columns = np.empty((7, len(chosen)), np.float32)
+    for i, j in enumerate(chosen):
+        for k in range(3):
+            columns[k, i], columns[3 + k, i] = points_m[j, k], normals[j, k]
+        columns[6, i] = slack_m[j]
+    return columns
+
+
+@kernel
+def _settle(equation: Array, columns: Array, on: Array, rounds: int) -> None:
+    """Marks the points on the plane and refits it to them by turns, both in place."""
+    x, y, z, nx, ny, nz = columns[0], columns[1], columns[2], columns[3], columns[4], columns[5]
+    for _ in range(rounds):
+        a, b, c, d = equation
+        for i in range(len(on)):
+            near = abs(a * x[i] + b * y[i] + c * z[i] + d) < columns[6, i]
+            on[i] = near & (a * nx[i] + b * ny[i] + c * nz[i] > np.float32(_MIN_AGREEMENT))
+        equation[0], equation[1], equation[2], equation[3] = _refit(x, y, z, on)
 
 
 @kernel
@@ -182,17 +189,27 @@ def _refit(x: Array, y: Array, z: Array, on: Array) -> tuple[np.float32, ...]:
 
 
 @kernel
-def _inside(points_m: Array, plane_from_camera: Array, outline_m: Array, margin_m: float) -> Array:
-    x, y = np.empty((2, len(points_m)), np.float32)
-    for i, point in enumerate(points_m):
-        u, v = plane_from_camera[0], plane_from_camera[1]
-        x[i] = u[0] * point[0] + u[1] * point[1] + u[2] * point[2]
-        y[i] = v[0] * point[0] + v[1] * point[1] + v[2] * point[2]
-    inside = np.ones(len(points_m), np.bool_)
+def place(points_m: Array, plane_from_camera: Array) -> Array:
+    """Points (n, 3) in a plane's frame, as three rows: x, y and the height."""
+    placed_m = np.empty((3, len(points_m)), np.float32)
+    flat_m = points_m.ravel()
+    for axis in range(3):
+        a, b, c, d = plane_from_camera[axis].astype(np.float32)
+        for i in range(len(points_m)):
+            placed_m[axis, i] = (
+                a * flat_m[3 * i] + b * flat_m[3 * i + 1] + c * flat_m[3 * i + 2] + d
+            )
+    return placed_m
+
+
+@kernel
+def inside(x_m: Array, y_m: Array, outline_m: Array, margin_m: float) -> Array:
+    """Which points lie within the margin of a convex, anticlockwise outline."""
+    within = np.ones(len(x_m), np.bool_)
     for edge in range(len(outline_m)):
         ax, ay = outline_m[edge - 1, 0], outline_m[edge - 1, 1]
         dx, dy = outline_m[edge, 0] - ax, outline_m[edge, 1] - ay
         limit = np.float32(-margin_m * np.hypot(dx, dy))
-        for i in range(len(x)):
-            inside[i] &= dx * (y[i] - ay) - dy * (x[i] - ax) >= limit
-    return inside
+        for i in range(len(x_m)):
+            within[i] &= dx * (y_m[i] - ay) - dy * (x_m[i] - ax) >= limit
+    return within

@@ -9,19 +9,15 @@ from ..crops import Crop, cut_out
 from ..frames import Array, Frame
 from .foreground import find_foreground
 from .grouping import group_parts
+from .layout import find_layout
+from .outline import fill_outline
+from .overlap import Instances, assign_instances, shrink_instances
 from .parts import split_into_parts
-from .planes import (
-    MAX_OBJECT_M,
-    Layout,
-    Plane,
-    find_layout,
-    plane_frame,
-    view_borders,
-)
+from .placement import MIN_PIXELS, find_support, is_object
+from .planes import Plane, plane_frame, view_borders
 from .surface import Surface, measure_surface, shrink_color, working_factor
+from .waists import cut_waists
 
-_MIN_OBJECT_M = 0.025
-_MIN_PIXELS = 50  # at the working size
 UPRIGHT_CAMERA = np.array([0.0, -1.0, 0.0, 0.0])
 
 
@@ -46,73 +42,42 @@ class Segment:
         return cut_out(frame.color_rgb[self.window], self.mask, pixel_m)
 
 
-def segment(frame: Frame) -> list[Segment]:
-    """The objects in view, from left to right."""
+def segment(frame: Frame, instances: Instances | None = None) -> list[Segment]:
+    """The objects in view, from left to right. Instance masks overrule shape in grouping parts."""
     factor = working_factor(frame.intrinsics)
+    masks = [] if instances is None else shrink_instances(instances, frame.depth_m.shape, factor)
     surface = measure_surface(frame.depth_m, frame.intrinsics, factor)
-    if np.count_nonzero(surface.depth_m) < _MIN_PIXELS:
+    seen = surface.depth_m > 0
+    if np.count_nonzero(seen) < MIN_PIXELS:
         return []
     layout = find_layout(surface)
     foreground, clearance = find_foreground(surface, layout)
     parts, count = split_into_parts(surface, foreground)
     color_rgb = shrink_color(frame.color_rgb, factor)
-    ground = layout.supports[0].equation if layout.supports else UPRIGHT_CAMERA
+    count = cut_waists(parts, count, surface, color_rgb)
+    instance_of = assign_instances(parts, count, masks, seen) if masks else None
+    ground = plane_frame(layout.supports[0].equation if layout.supports else UPRIGHT_CAMERA)
     segments = []
-    for pixels in group_parts(parts, count, surface, color_rgb, plane_frame(ground)):
-        if len(pixels) < _MIN_PIXELS:
+    for pixels in group_parts(parts, count, surface, color_rgb, ground, instance_of):
+        if len(pixels) < MIN_PIXELS:
             continue
-        rows, columns = np.divmod(pixels, surface.intrinsics.width)
-        points_m = surface.points_m[rows, columns]
-        support = _support(points_m, layout)
-        borders = view_borders(surface, rows, columns, 0)
-        if _is_object(points_m, support, layout, clearance[rows, columns], borders):
+        sample = pixels[:: len(pixels) // 200 + 1]
+        sample_m = surface.points_m.reshape(-1, 3).take(sample, axis=0)
+        support = find_support(sample_m, layout)
+        borders = view_borders(surface, *np.divmod(pixels, surface.intrinsics.width), 0)
+        area_m2 = len(pixels) * (float(sample_m[:, 2].mean()) / surface.intrinsics.fx) ** 2
+        if is_object(
+            sample_m, len(pixels), area_m2, clearance.take(sample), borders, support, layout
+        ):
             segments.append(make_segment(pixels, surface, factor, support))
     return sorted(segments, key=lambda found: found.box_xyxy)
 
 
-def _support(points_m: Array, layout: Layout) -> Plane | None:
-    """The highest level plane under the points: a turntable's plate rather than the table."""
-    sample_m = points_m[:: len(points_m) // 200 + 1]
-    under = [
-        plane
-        for plane in layout.level
-        if np.quantile(plane.height_m(sample_m), 0.05) > -0.005
-        and np.median(plane.height_m(sample_m)) > 0.005
-        and plane.covers(sample_m, margin_m=0.04).mean() > 0.5
-        and (plane in layout.supports or np.mean(np.abs(plane.height_m(sample_m)) < 0.004) < 0.1)
-    ]
-    return min(under, key=lambda plane: plane.height_m(sample_m).mean(), default=None)
-
-
-def _is_object(
-    points_m: Array, support: Plane | None, layout: Layout, clearance: Array, borders: int
-) -> bool:
-    extent_m = float(np.ptp(points_m, axis=0).max())
-    if not _MIN_OBJECT_M < extent_m < MAX_OBJECT_M:
-        return False
-    if support is None:
-        # Held up to the camera, or on a surface out of sight; a chair at the table is neither.
-        if layout.supports and np.quantile(clearance, 0.05) < 0:
-            return False
-        return borders <= 1 and len(points_m) > (20 if borders else 8) * _MIN_PIXELS
-    if support is layout.supports[0]:
-        # A bump barely clear of the noise is the support itself.
-        return bool(np.mean(clearance > 1.8) > 0.1)
-    # Scraps on the floor, or on a far shelf, are mostly noise.
-    rise_m = np.quantile(support.height_m(points_m), 0.9)
-    return len(points_m) > 4 * _MIN_PIXELS and bool(rise_m > 0.025 * points_m[0, 2])
-
-
 def make_segment(pixels: Array, surface: Surface, factor: int, support: Plane | None) -> Segment:
-    """Gaps are closed: shiny and dark patches return no depth, yet belong to the object."""
-    rows, columns = np.divmod(pixels, surface.intrinsics.width)
-    top, left, pad = int(rows.min()), int(columns.min()), 3
-    height, width = int(rows.max()) + 1 - top, int(columns.max()) + 1 - left
-    small: Array = np.zeros((height + 2 * pad, width + 2 * pad), np.uint8)
-    small[rows - top + pad, columns - left + pad] = 255
-    small = cv2.morphologyEx(small, cv2.MORPH_CLOSE, np.ones((5, 5), np.uint8))
-    outlines = cv2.findContours(small, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
-    cv2.drawContours(small, outlines, -1, (255,), cv2.FILLED)
-    mask = cv2.resize(small[pad:-pad, pad:-pad], (width * factor, height * factor)) > 100
+    """From flat pixel indices of the surface, which is `factor` times smaller than the frame."""
+    points_m = surface.points_m.reshape(-1, 3).take(pixels, axis=0)
+    small, left, top = fill_outline(pixels, points_m, surface, support)
+    height, width = small.shape
+    mask = cv2.resize(small, (width * factor, height * factor)) > 100
     box = left * factor, top * factor, (left + width) * factor, (top + height) * factor
-    return Segment(box, mask, surface.points_m[rows, columns], support)
+    return Segment(box, mask, points_m, support)

@@ -11,6 +11,7 @@ from ..kernels import inline, kernel, parallel_kernel, prange
 
 _WORKING_WIDTH = 320
 _RADIUS = 2
+_BLIND_SHARE = 0.15
 _F = np.float32
 
 
@@ -32,7 +33,14 @@ class Surface:
         columns, rows = (
             np.flatnonzero(counts >= 0.25 * counts.max()) for counts in (seen.sum(0), seen.sum(1))
         )
-        return columns[0], rows[0], columns[-1], rows[-1]
+        # A wider band without depth is empty space, such as round an object held up.
+        bottom, right = seen.shape[0] - 1, seen.shape[1] - 1
+        return (
+            columns[0] if columns[0] < _BLIND_SHARE * right else 0,
+            rows[0] if rows[0] < _BLIND_SHARE * bottom else 0,
+            columns[-1] if columns[-1] > (1 - _BLIND_SHARE) * right else right,
+            rows[-1] if rows[-1] > (1 - _BLIND_SHARE) * bottom else bottom,
+        )
 
     def noise_m(self, depth_m: Array) -> Array:
         return np.asarray(depth_m * depth_m * _F(self.noise_at_1_m))
@@ -65,8 +73,9 @@ def _noise(nearness: Array) -> float:
     left, middle, right = rows[:, :-8:2], rows[:, 4:-4:2], rows[:, 8::2]
     bend = np.abs(left + right - 2 * middle)[np.minimum(np.minimum(left, right), middle) > 0]
     # Two thirds of a normal distribution lie within one deviation.
-    deviation = float(np.quantile(bend, 0.68)) / np.sqrt(6) if len(bend) else 0.0
-    return float(np.clip(deviation, 0.001, 0.012))
+    rank = int(0.68 * len(bend))
+    deviation = float(np.partition(bend, rank)[rank]) / np.sqrt(6) if len(bend) else 0.0
+    return float(min(max(deviation, 0.001), 0.012))
 
 
 @kernel
