@@ -1,7 +1,5 @@
 """From a crop to its features, through ONNX Runtime."""
 
-import os
-
 import numpy as np
 
 from ..crops import Crop
@@ -9,19 +7,10 @@ from ..errors import FirstsightError
 from ..frames import Array
 from .description import Description, describe
 from .pack import REPAIR, Pack, Precision
+from .sessions import CPU, CUDA, Session, is_available
 
-# Unless told before it loads, ONNX Runtime reports its use to Microsoft over the network.
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-
-import onnxruntime
-
-_CPU = "CPUExecutionProvider"
-_CUDA = "CUDAExecutionProvider"
-_BEST_FIRST: tuple[tuple[str, Precision], ...] = ((_CUDA, "float"), (_CPU, "int8"), (_CPU, "float"))
+_BEST_FIRST: tuple[tuple[str, Precision], ...] = ((CUDA, "float"), (CPU, "int8"), (CPU, "float"))
 _SELF_TEST_COSINE = {"float": 0.999, "int8": 0.975}
-# One crop has too little work to share among more.
-_MAX_THREADS = 8
-_FATAL_ONLY = 4
 
 
 class Encoder:
@@ -31,10 +20,9 @@ class Encoder:
         if precision not in (None, *pack.manifest.graphs):
             raise FirstsightError(f"there is no precision {precision!r}", "choose float or int8")
         self.pack = pack
-        available = onnxruntime.get_available_providers()
         faults = []
         for provider, graph in _BEST_FIRST:
-            if provider in available and precision in (None, graph):
+            if is_available(provider) and precision in (None, graph):
                 self.provider: str = provider
                 self.precision: Precision = graph
                 fault = self._start()
@@ -64,32 +52,14 @@ class Encoder:
         """Load the graph and self-test it, which also warms it. Returns what went wrong."""
         path, crop = self.pack.graph_path(self.precision), self.pack.reference_crop()
         try:
-            self._session = _open_session(str(path), self.provider)
+            self._session = Session(path, self.provider)
             features, _ = self.run(crop)
         except Exception as error:  # ONNX Runtime's errors have no narrower base class
             return f"does not run ({error})"
-        if self._session.get_providers()[0] != self.provider:
-            return "is not usable"  # and ONNX Runtime has silently taken the CPU
+        if self._session.provider != self.provider:
+            return "is not usable"
         expected = np.array(self.pack.manifest.reference.features)
         if features.shape != expected.shape or not abs(np.linalg.norm(features) - 1) < 1e-3:
             return f"gives no unit vector of length {len(expected)}"
         cosine = float(features @ expected)
         return None if cosine >= _SELF_TEST_COSINE[self.precision] else f"has cosine {cosine:.3f}"
-
-
-def _open_session(path: str, provider: str) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = _FATAL_ONLY
-    options.intra_op_num_threads = min(len(os.sched_getaffinity(0)), _MAX_THREADS)
-    # Threads may spin between a run's operators, but not after it, when numba needs the cores.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    # Not "session.x64quantprecision", which aborts 1.23 on these graphs. They are evened out so
-    # that x86 without VNNI hardly saturates, and the self-test would tell.
-    return onnxruntime.InferenceSession(
-        path,
-        options,
-        providers=[provider],
-        # The fused CPU kernel is several times slower than the two that it replaces.
-        disabled_optimizers=["SkipLayerNormFusion"] if provider == _CPU else [],
-        enable_fallback=False,
-    )

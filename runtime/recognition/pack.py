@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeVar
 
 import cv2
 import msgspec
@@ -23,8 +23,9 @@ _MAX_MANIFEST_BYTES = 2**20
 
 Precision = Literal["float", "int8"]
 PRECISIONS: tuple[Precision, ...] = ("float", "int8")
-_Name = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z0-9][A-Za-z0-9._-]{0,99}\Z")]
-_Sha256 = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{64}\Z")]
+Name = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z0-9][A-Za-z0-9._-]{0,99}\Z")]
+Sha256 = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{64}\Z")]
+_Manifest = TypeVar("_Manifest")
 _Positive = Annotated[float, msgspec.Meta(gt=0)]
 
 
@@ -49,7 +50,7 @@ class Preprocessing(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 class Graph(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """One ONNX file, and how close to torch it came on the export's pictures."""
 
-    sha256: _Sha256
+    sha256: Sha256
     mean_cosine: float
     worst_cosine: float
 
@@ -57,14 +58,14 @@ class Graph(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 class Reference(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """A crop, and the features that torch gave for it."""
 
-    sha256: _Sha256
+    sha256: Sha256
     features: tuple[float, ...]
 
 
 class Manifest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     format_version: Literal[1]
-    name: _Name
-    encoder_id: _Name
+    name: Name
+    encoder_id: Name
     preprocessing: Preprocessing
     feature_length: Annotated[int, msgspec.Meta(gt=0)]
     calibration: Calibration
@@ -163,15 +164,19 @@ def read_pack(folder: Path) -> Pack:
             f"{folder} is not a model pack: it has no {MANIFEST_FILE}",
             "name a folder made by: firstsight models export -o FOLDER",
         )
+    return Pack(folder, read_manifest(path, Manifest, REPAIR))
+
+
+def read_manifest(path: Path, kind: type[_Manifest], repair: str) -> _Manifest:
     with path.open("rb") as file:
         text = file.read(_MAX_MANIFEST_BYTES)
     try:
         version = msgspec.json.decode(text, type=_Header).format_version
         if version > FORMAT_VERSION:
             raise FirstsightError(
-                f"the model pack {folder} has format {version}, newer than {FORMAT_VERSION}",
+                f"the model pack {path.parent} has format {version}, newer than {FORMAT_VERSION}",
                 "upgrade Firstsight, or export the pack with this version",
             )
-        return Pack(folder, msgspec.json.decode(text, type=Manifest))
+        return msgspec.json.decode(text, type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise FirstsightError(f"{path} is damaged ({error})", REPAIR) from error
+        raise FirstsightError(f"{path} is damaged ({error})", repair) from error

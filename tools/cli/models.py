@@ -12,12 +12,15 @@ from .common import JsonFlag, note, report
 
 if TYPE_CHECKING:
     from firstsight.runtime.crops import Crop
+    from firstsight.runtime.frames import Array
+    from firstsight.runtime.recognition.mask_pack import MaskPack
     from firstsight.runtime.recognition.pack import Pack
 
 app = typer.Typer(help="Build and install model packs.", no_args_is_help=True)
 
 _OBJECTS, _VIEWS_PER_OBJECT = 12, 2
 _MAX_PHOTOS = 200
+_MAX_MASK_PHOTOS = 8
 _ReplaceFlag = Annotated[
     bool, typer.Option("--replace", help="Replace a pack even if it holds another encoder.")
 ]
@@ -25,13 +28,13 @@ _ReplaceFlag = Annotated[
 
 @app.command()
 def export(
-    encoder: Annotated[str, typer.Argument(help="The encoder's name.")] = "dinov2-small",
+    model: Annotated[str, typer.Argument(help="An encoder's name, or mask-rcnn.")] = "dinov2-small",
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", metavar="FOLDER", help="Write here; do not install."),
     ] = None,
     weights: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Local safetensors, in place of the hub's.")
+        Path | None, typer.Option(metavar="FILE", help="Local safetensors, in place of a download.")
     ] = None,
     pictures: Annotated[
         str | None, typer.Option(metavar="DIR", help="Your own photos, to check the graphs on too.")
@@ -42,20 +45,27 @@ def export(
     replace: _ReplaceFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Turn a pretrained torch encoder into a model pack."""
+    """Turn a pretrained torch encoder or mask model into a model pack."""
     from firstsight.runtime.recognition.installation import whole_pack
+    from firstsight.runtime.recognition.mask_pack import MASK_RCNN
 
-    target = output or models_dir() / encoder
+    target = output or models_dir() / model
     present = whole_pack(target) if if_missing else None
-    if present and present.manifest.name == encoder:
+    if present and present.manifest.name == model:
         _report(as_json, present, "kept ")
+        return
+    if model == MASK_RCNN:
+        from firstsight.export.masks import export_masks, load_mask_rcnn
+
+        pictures_rgb = _scenes(pictures)
+        _report(as_json, export_masks(load_mask_rcnn(weights), pictures_rgb, target), "exported ")
         return
 
     from firstsight.export.encoders import load_encoder, recipe_named
     from firstsight.export.packs import export_pack
 
-    recipe = recipe_named(encoder)
-    photos = [] if pictures is None else _photos(pictures)
+    recipe = recipe_named(model)
+    photos = [] if pictures is None else _photos(pictures, _MAX_PHOTOS)
     loaded = load_encoder(recipe, weights)
     # Renders come first, so that the picture that travels in the pack is none of the user's.
     pack = export_pack(loaded, [*_renders(), *photos], target, replace=replace)
@@ -79,15 +89,16 @@ def import_(
 @app.command("list")
 def list_(as_json: JsonFlag = False) -> None:
     """The installed packs, each checked against its hashes."""
-    from firstsight.runtime.recognition.pack import installed_folders, read_pack
+    from firstsight.runtime.recognition.installation import read_any_pack
+    from firstsight.runtime.recognition.mask_pack import installed_mask_folders
+    from firstsight.runtime.recognition.pack import installed_folders
 
-    folders = installed_folders()
+    folders = installed_folders() + installed_mask_folders()
     if not folders:
         note(f"no model packs in {models_dir()}; run: firstsight models export")
     for folder in folders:
         try:
-            pack = read_pack(folder)
-            pack.verify()
+            pack = read_any_pack(folder)
         except FirstsightError as error:
             value = {"name": folder.name, "folder": str(folder), "problem": str(error)}
             report(as_json, value, f"{folder.name}: {error}")
@@ -95,11 +106,18 @@ def list_(as_json: JsonFlag = False) -> None:
             _report(as_json, pack)
 
 
-def _report(as_json: bool, pack: "Pack", verb: str = "") -> None:
+def _report(as_json: bool, pack: "Pack | MaskPack", verb: str = "") -> None:
+    from firstsight.runtime.recognition.mask_pack import MaskManifest
+
     manifest, folder = pack.manifest, pack.folder.absolute()
+    if isinstance(manifest, MaskManifest):
+        text = f"{verb}{folder.name}: instance masks in {folder}"
+        report(as_json, {"name": folder.name, "folder": str(folder), "kind": "masks"}, text)
+        return
     value = {
         "name": folder.name,
         "folder": str(folder),
+        "kind": "encoder",
         "encoder_id": manifest.encoder_id,
         "feature_length": manifest.feature_length,
         "cosine_to_torch": {kind: graph.mean_cosine for kind, graph in manifest.graphs.items()},
@@ -119,7 +137,20 @@ def _renders() -> list["Crop"]:
     ]
 
 
-def _photos(folder: str) -> list["Crop"]:
+def _scenes(folder: str | None) -> list["Array"]:
+    """Pictures to check a mask model on: a simulated tabletop, and a few of the user's."""
+    import numpy as np
+
+    from ..simulation.camera import SimulatedCamera, orbit, place
+    from ..simulation.objects import generate_object
+
+    objects = [place(generate_object(seed), 0.15 * (seed - 1)) for seed in range(3)]
+    (frame,) = SimulatedCamera().film(objects, orbit(np.zeros(3), 1, distance_m=0.7))
+    photos = [] if folder is None else _photos(folder, _MAX_MASK_PHOTOS)
+    return [frame.color_rgb, *(photo.color_rgb for photo in photos)]
+
+
+def _photos(folder: str, most: int) -> list["Crop"]:
     """Of a large folder, an even spread."""
     from firstsight.runtime.capture.sources import Photos, open_source
     from firstsight.runtime.crops import cut_out
@@ -127,5 +158,5 @@ def _photos(folder: str) -> list["Crop"]:
     source = open_source(folder) if Path(folder).exists() else None
     if not isinstance(source, Photos):
         raise FirstsightError(f"{folder!r} holds no photos", "give --pictures a folder of photos")
-    step = -(-len(source.paths) // _MAX_PHOTOS)
+    step = -(-len(source.paths) // most)
     return [cut_out(photo.color_rgb, photo.mask) for photo in Photos(source.paths[::step]).photos()]
