@@ -19,6 +19,10 @@ def pose(rotation_vector_rad: Array, translation_m: Array) -> Array:
     return matrix
 
 
+def shift(translation_m: Array) -> Array:
+    return pose(np.zeros(3), translation_m)
+
+
 def turn_about(point_m: Array, rotation_vector_rad: Array) -> Array:
     matrix = pose(rotation_vector_rad, point_m)
     matrix[:3, 3] -= matrix[:3, :3] @ point_m

@@ -1,5 +1,6 @@
 """How the numba kernels are compiled, in one place."""
 
+import os
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -14,6 +15,8 @@ _FAST_MATHS = {"arcp", "contract", "afn", "nsz", "reassoc"}
 # NumPy's error model drops the check for division by zero, which would stop vectorisation.
 _OPTIONS = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": _FAST_MATHS}
 
+# By default OpenMP's idle threads spin for milliseconds, on cores that decoding and inference need.
+os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 # Open3D loads an old TBB, which numba would try first, and warn about.
 numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]
 

@@ -94,10 +94,11 @@ def encoders():
 
 def test_preprocessing():
     color = np.zeros((224, 224, 3), np.uint8)
-    color[3, 5] = 255, 0, 51
+    color[3:40, 5:60] = 255, 0, 51
     inputs = Preprocessing((0.5, 0.5, 0.1), (0.25, 0.5, 0.1)).inputs(Crop(color, color.any(axis=2)))
-    np.testing.assert_allclose(inputs["image"][0, :, 3, 5], [2, -1, 1], atol=1e-6)
-    assert np.argwhere(inputs["mask"]).tolist() == [[0, 0, 3, 5]]
+    np.testing.assert_allclose(inputs["image"][0, :, 20, 30], [2, -1, 1], atol=1e-5)
+    assert 0 < inputs["image"][0, 0, 39, 30] < 1 and not inputs["image"][0, :, 40:].any()
+    assert np.array_equal(inputs["mask"][0, 0], color.any(axis=2))
 
 
 def test_both_graphs_agree_with_torch_on_a_new_picture(exported, weights):
@@ -186,7 +187,7 @@ def test_import_list_and_choose(firstsight, folder, models):
         (lambda m: m["graphs"].pop("float"), "graphs"),
         (lambda m: m.update(feature_length=5), "feature_length"),
         (lambda m: m["reference"]["features"].reverse(), "fails its self-test"),
-        (lambda m: m["preprocessing"].update(mean_rgb=[0, 0, 0]), "fails its self-test"),
+        (lambda m: m["preprocessing"].update(mean_rgb=[3, -3, 3]), "fails its self-test"),
     ],
 )
 def test_a_wrong_manifest_installs_nothing(folder, models, change, cause):

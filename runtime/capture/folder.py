@@ -1,6 +1,8 @@
 """RGB-D folders, as Open3D lays them out."""
 
+from collections import deque
 from collections.abc import Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import cv2
@@ -16,6 +18,7 @@ from .images import IMAGE_ENDINGS, damaged_image, opened_image
 from .listing import list_files
 from .recording import Recording, new_recording, of_one_camera
 
+_READ_AHEAD = 3
 _COLOR_FOLDERS = ("color", "rgb", "image")
 
 
@@ -41,17 +44,26 @@ def open_folder(folder: Path) -> Recording:
 
         poses = read_poses(folder / "poses.txt", [path.stem for path in colors])
 
+    def read(index: int) -> Frame:
+        color_bgr = _decode(colors[index], cv2.IMREAD_COLOR)
+        return Frame(
+            colors[index].stem,
+            cv2.cvtColor(color_bgr, cv2.COLOR_BGR2RGB),
+            to_metres(_decode(depths[index], cv2.IMREAD_ANYDEPTH), units_per_m),
+            intrinsics,
+            None if poses is None else poses[index].copy(),
+        )
+
     def frames() -> Generator[Frame, None, None]:
-        for index, (color, depth) in enumerate(zip(colors, depths, strict=True)):
-            _check_headers(color, depth, intrinsics)
-            color_bgr = _decode(color, cv2.IMREAD_COLOR)
-            yield Frame(
-                color.stem,
-                cv2.cvtColor(color_bgr, cv2.COLOR_BGR2RGB),
-                to_metres(_decode(depth, cv2.IMREAD_ANYDEPTH), units_per_m),
-                intrinsics,
-                None if poses is None else poses[index].copy(),
-            )
+        # Decoding takes as long as tracking, so the next frames decode while this one is used.
+        ahead: deque[Future[Frame]] = deque()
+        with ThreadPoolExecutor(1) as decoder:
+            for index, (color, depth) in enumerate(zip(colors, depths, strict=True)):
+                _check_headers(color, depth, intrinsics)
+                ahead.append(decoder.submit(read, index))
+                if len(ahead) > _READ_AHEAD:
+                    yield ahead.popleft().result()
+            yield from (frame.result() for frame in ahead)
 
     return Recording(frames, len(colors))
 

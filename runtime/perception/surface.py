@@ -83,24 +83,32 @@ def _padded_nearness(depth_m: Array, factor: int) -> Array:
     """Inverse depth of each cell's nearest surface, inside a border of zeros."""
     height, width = depth_m.shape[0] // factor, depth_m.shape[1] // factor
     nearness = np.zeros((height + 2 * _RADIUS, width + 2 * _RADIUS), np.float32)
-    nearest_m, total_m, count = np.empty((3, width), np.float32)
+    span = width * factor
     for y in range(height):
-        nearest_m[:], total_m[:], count[:] = np.inf, 0, 0
-        for row in depth_m[y * factor : (y + 1) * factor]:
-            for offset in range(factor):
-                for x in range(width):
-                    z = row[x * factor + offset]
-                    nearest_m[x] = min(nearest_m[x], z if z > 0 else _F(np.inf))
-        for row in depth_m[y * factor : (y + 1) * factor]:
-            for offset in range(factor):
-                for x in range(width):
-                    z = row[x * factor + offset]
-                    same = _F((z > 0) & (z < nearest_m[x] * _F(1.02)))
-                    total_m[x] += same * z
-                    count[x] += same
-        for x in range(width):
-            if 2 * count[x] >= factor * factor:
-                nearness[y + _RADIUS, x + _RADIUS] = count[x] / total_m[x]
+        # Down the columns first, which vectorises whatever the factor is.
+        limit_m = np.full(span, np.inf, np.float32)
+        total_m, count = np.zeros(span, np.float32), np.zeros(span, np.float32)
+        for row in range(y * factor, (y + 1) * factor):
+            for x in range(span):
+                z = depth_m[row, x]
+                limit_m[x] = z if (z > 0) & (z < limit_m[x]) else limit_m[x]
+        for cell in range(width):
+            start, nearest_m = np.uint64(cell * factor), _F(np.inf)
+            for x in range(start, start + np.uint64(factor)):
+                nearest_m = limit_m[x] if limit_m[x] < nearest_m else nearest_m
+            for x in range(start, start + np.uint64(factor)):
+                limit_m[x] = nearest_m * _F(1.02)
+        for row in range(y * factor, (y + 1) * factor):
+            for x in range(span):
+                z = depth_m[row, x]
+                same = _F(1) if (z > 0) & (z < limit_m[x]) else _F(0)
+                total_m[x], count[x] = total_m[x] + same * z, count[x] + same
+        for cell in range(width):
+            start, cell_m, pixels = np.uint64(cell * factor), _F(0), _F(0)
+            for x in range(start, start + np.uint64(factor)):
+                cell_m, pixels = cell_m + total_m[x], pixels + count[x]
+            if 2 * pixels >= factor * factor:
+                nearness[y + _RADIUS, cell + _RADIUS] = pixels / cell_m
     return nearness
 
 
@@ -110,59 +118,80 @@ def _fit_patches(
 ) -> tuple[Array, Array]:
     """Fit a plane to each pixel's neighbours on the same side of any depth edge."""
     height, width = nearness.shape[0] - 2 * _RADIUS, nearness.shape[1] - 2 * _RADIUS
-    points_m = np.zeros((height, width, 3), np.float32)
-    normals = np.zeros((height, width, 3), np.float32)
-    fx, fy, cx, cy = _F(pinhole[0]), _F(pinhole[1]), _F(pinhole[2]), _F(pinhole[3])
+    points_m = np.empty((height, width, 3), np.float32)
+    normals = np.empty((height, width, 3), np.float32)
     for y in prange(height):
-        sums = _patch_sums(nearness, y, _F(3) / fx, _F(3 * noise_at_1_m))
+        # Fresh, planar rows: the compiler vectorises only what it can prove not to overlap.
+        sums, fitted = np.zeros((9, width), np.float32), np.empty((6, width), np.float32)
+        centres = nearness[y + _RADIUS, _RADIUS:-_RADIUS]
+        for dy in range(-_RADIUS, _RADIUS + 1):
+            row = nearness[y + _RADIUS + dy]
+            _add_row(row, _F(dy), centres, _F(3 / pinhole[0]), _F(3 * noise_at_1_m), sums)
+        _solve_row(sums, centres, y, pinhole, fitted)
         for x in range(width):
-            centre = nearness[y + _RADIUS, x + _RADIUS]
-            if centre == 0 or sums[0, x] < 5:
-                continue
-            value, slope_x, slope_y = _solve_patch(sums, x)
-            value += centre
-            u, v = (_F(x) - cx) / fx, (_F(y) - cy) / fy
-            z = _F(1) / value
-            points_m[y, x, 0], points_m[y, x, 1], points_m[y, x, 2] = u * z, v * z, z
-            a, b = slope_x * fx, slope_y * fy
-            c = value - a * u - b * v
-            scale = _F(-1) / np.sqrt(a * a + b * b + c * c)
-            normals[y, x, 0], normals[y, x, 1], normals[y, x, 2] = a * scale, b * scale, c * scale
+            for k in range(3):
+                points_m[y, x, k], normals[y, x, k] = fitted[k, x], fitted[3 + k, x]
     return points_m, normals
 
 
 @inline
-def _patch_sums(nearness: Array, y: int, steepest: np.float32, slack: np.float32) -> Array:
-    """The moments of one row's patches, a row at a time so that the loop vectorises."""
-    width = nearness.shape[1] - 2 * _RADIUS
-    sums = np.empty((9, width), np.float32)
-    centres = nearness[y + _RADIUS, _RADIUS:]
-    for x in range(width):
-        n = sx = sy = sxx = sxy = syy = sd = sxd = syd = _F(0)
-        for j in range(2 * _RADIUS + 1):
-            for i in range(2 * _RADIUS + 1):
-                dx, dy = _F(i - _RADIUS), _F(j - _RADIUS)
-                other = nearness[np.uint64(y + j), np.uint64(x + i)]
-                d = other - centres[x]
-                reach = centres[x] * steepest * max(abs(dx), abs(dy)) + slack
-                w = _F(1) if (other > 0) & (abs(d) < reach) else _F(0)
-                n, sx, sy = n + w, sx + w * dx, sy + w * dy
-                sxx, sxy, syy = sxx + w * dx * dx, sxy + w * dx * dy, syy + w * dy * dy
-                sd, sxd, syd = sd + w * d, sxd + w * dx * d, syd + w * dy * d
-        sums[0, x], sums[1, x], sums[2, x], sums[3, x], sums[4, x] = n, sx, sy, sxx, sxy
-        sums[5, x], sums[6, x], sums[7, x], sums[8, x] = syy, sd, sxd, syd
-    return sums
+def _add_row(
+    row: Array, dy: np.float32, centres: Array, steepest: np.float32, slack: np.float32, sums: Array
+) -> None:
+    """Add one row of neighbours to the moments of each centre's patch."""
+    moments = np.empty((5, len(centres)), np.float32)
+    for x in range(len(centres)):
+        n = sx = sxx = sd = sxd = _F(0)
+        for i in range(2 * _RADIUS + 1):
+            dx, other = _F(i - _RADIUS), row[np.uint64(x + i)]
+            d = other - centres[x]
+            reach = centres[x] * steepest * max(abs(dx), abs(dy)) + slack
+            w = _F(1) if (other > _F(0)) & (abs(d) < reach) else _F(0)
+            n, sx, sxx, sd, sxd = (
+                n + w,
+                sx + w * dx,
+                sxx + w * dx * dx,
+                sd + w * d,
+                sxd + w * dx * d,
+            )
+        moments[0, x], moments[1, x], moments[2, x], moments[3, x], moments[4, x] = (
+            n,
+            sx,
+            sxx,
+            sd,
+            sxd,
+        )
+    for index, (moment, power) in enumerate(_MOMENTS):
+        factor = dy**power
+        for x in range(len(centres)):
+            sums[index, x] += _F(factor) * moments[moment, x]
+
+
+# The sums of 1, x, y, xx, xy, yy, d, xd and yd, each as a row's moment times a power of its y.
+_MOMENTS = ((0, 0), (1, 0), (0, 1), (2, 0), (1, 1), (0, 2), (3, 0), (4, 0), (3, 1))
 
 
 @inline
-def _solve_patch(sums: Array, x: int) -> tuple[float, float, float]:
-    n = sums[0, x]
-    mean_x, mean_y, mean_d = sums[1, x] / n, sums[2, x] / n, sums[6, x] / n
-    # The small addition keeps a one-pixel-wide line solvable.
-    xx = sums[3, x] - n * mean_x * mean_x + _F(0.1)
-    yy = sums[5, x] - n * mean_y * mean_y + _F(0.1)
-    xy = sums[4, x] - n * mean_x * mean_y
-    xd, yd = sums[7, x] - n * mean_x * mean_d, sums[8, x] - n * mean_y * mean_d
-    determinant = xx * yy - xy * xy
-    slope_x, slope_y = (xd * yy - yd * xy) / determinant, (yd * xx - xd * xy) / determinant
-    return mean_d - slope_x * mean_x - slope_y * mean_y, slope_x, slope_y
+def _solve_row(
+    sums: Array, centres: Array, y: int, pinhole: tuple[float, ...], fitted: Array
+) -> None:
+    """Points and normals; zeros where there is no depth, or too few neighbours."""
+    fx, fy, cx, cy = _F(pinhole[0]), _F(pinhole[1]), _F(pinhole[2]), _F(pinhole[3])
+    v = (_F(y) - cy) / fy
+    for x in range(len(centres)):
+        n = sums[0, x]
+        mean_x, mean_y, mean_d = sums[1, x] / n, sums[2, x] / n, sums[6, x] / n
+        # The small addition keeps a one-pixel-wide line solvable.
+        xx = sums[3, x] - n * mean_x * mean_x + _F(0.1)
+        yy = sums[5, x] - n * mean_y * mean_y + _F(0.1)
+        xy = sums[4, x] - n * mean_x * mean_y
+        xd, yd = sums[7, x] - n * mean_x * mean_d, sums[8, x] - n * mean_y * mean_d
+        determinant = xx * yy - xy * xy
+        slope_x, slope_y = (xd * yy - yd * xy) / determinant, (yd * xx - xd * xy) / determinant
+        value = centres[x] + mean_d - slope_x * mean_x - slope_y * mean_y
+        u, a, b = (_F(np.int32(x)) - cx) / fx, slope_x * fx, slope_y * fy
+        c = value - a * u - b * v
+        z, scale = _F(1) / value, _F(-1) / np.sqrt(a * a + b * b + c * c)
+        is_valid = (centres[x] > _F(0)) & (n >= _F(5))
+        for k, part in enumerate((u * z, v * z, z, a * scale, b * scale, c * scale)):
+            fitted[k, x] = part if is_valid else _F(0)

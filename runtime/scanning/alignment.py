@@ -10,10 +10,12 @@ from ..kernels import inline, kernel
 from .view import COARSE, FINE, Samples, View
 
 _TEXTURE_NOISE = 0.04
+_SETTLED_M = 0.0003
 _SUPPORT_SHARE = 0.2  # of the samples' weight
 _SUPPORT_RADIUS_M = 0.04
+_SQUARE_METRES = np.diag([0.04**2] * 3 + [1.0] * 3)  # how far a step moves a small object
 # Directions that the data leaves free, such as a plain cup's turn, stay where they were guessed.
-DAMPING = np.diag([0.04**2] * 3 + [1.0] * 3) * 1e-3
+DAMPING = 1e-3 * _SQUARE_METRES
 
 
 @dataclass(frozen=True)
@@ -57,9 +59,13 @@ def align(
             system += weight * support_system(view, object_from_camera)
             step = np.linalg.solve(system[:6, :6] + weight * DAMPING, system[:6, 6])
             object_from_camera = pose(step[:3], step[3:]) @ object_from_camera
-            if step @ DAMPING @ step < 1e-3 * (0.05 * stage.slack_m) ** 2:
+            if is_settled(step, stage):
                 break
     return object_from_camera, fit
+
+
+def is_settled(step: Array, stage: Stage) -> bool:
+    return bool(step @ _SQUARE_METRES @ step < min(0.1 * stage.slack_m, _SETTLED_M) ** 2)
 
 
 def sample_weight(stage: Stage, count: int) -> float:
@@ -136,12 +142,12 @@ def _pair_sums(
         x, y = int(u + 0.5), int(v + 0.5)
         sigma_m = slack_m + 0.7 * noise_at_1_m * p[2] * p[2]
         pixel_m = p[2] / fx
-        if view_outside[y, x] > 1:
+        if view_outside[y, x] > 0:
             gap, slope_u, slope_v = _bilinear(view_outside, u, v)
-            gap_m = (gap - 1) * pixel_m
+            gap_m = max(gap - 0.3, 0.0) * pixel_m
             contradicted += gap_m > 2 * sigma_m
             gradient = _from_image(p, slope_u, slope_v)
-            _add_row(rows, count, object_from_view, p, gradient, gap_m, sigma_m + pixel_m)
+            _add_row(rows, count, object_from_view, p, gradient, gap_m, sigma_m)
             count += 1
             continue
         facing = -(n[0] * p[0] + n[1] * p[1] + n[2] * p[2]) / p[2]
@@ -153,9 +159,12 @@ def _pair_sums(
             contradicted += p[2] < q[2]
             hidden += p[2] > q[2]
             continue
-        if n[0] * m[0] + n[1] * m[1] + n[2] * m[2] < 0.6:
+        bend = 1 - (n[0] * m[0] + n[1] * m[1] + n[2] * m[2])
+        if bend > 0.4:
             continue
         matched += 1
+        # Each view rounds a corner in its own way, so a match there is off by up to a pixel or two.
+        sigma_m += 10 * bend * pixel_m
         _add_row(rows, count, object_from_view, p, (m[0], m[1], m[2]), error_m, sigma_m)
         count += 1
         shade, slope_u, slope_v = _bilinear(view_texture, u, v)
@@ -163,7 +172,7 @@ def _pair_sums(
             continue
         gradient = _from_image(p, slope_u / pixel_m, slope_v / pixel_m)
         # Texture seen at a slant is blurred, and slides with any error in depth.
-        sigma = _TEXTURE_NOISE / facing + np.hypot(gradient[0], gradient[1]) * slack_m
+        sigma = 0.5 * _TEXTURE_NOISE / facing + np.hypot(gradient[0], gradient[1]) * slack_m
         _add_row(rows, count, object_from_view, p, gradient, shade - texture[i], sigma)
         count += 1
         difference += (shade - texture[i]) ** 2

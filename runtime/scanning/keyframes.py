@@ -6,7 +6,7 @@ import numpy as np
 
 from ..frames import Array
 from ..geometry import pose
-from .alignment import DAMPING, Stage, pair_system, sample_weight, support_system
+from .alignment import DAMPING, Stage, is_settled, pair_system, sample_weight, support_system
 from .sighting import Sighting
 from .view import COARSE, FINE, Samples
 
@@ -15,8 +15,9 @@ _MAX_KEPT_PIXELS = 12_000_000  # about 200 MB
 _PARTNER_ANGLES_RAD = np.radians([0, 12, 24, 40])
 _MAX_PARTNER_ANGLE_RAD = np.radians(60)
 _STAGES = (
-    Stage(COARSE, 0.005, 200, 2),
-    Stage(FINE, 0.0015, 400, 3),
+    Stage(COARSE, 0.012, 150, 3),
+    Stage(COARSE, 0.004, 200, 10),
+    Stage(FINE, 0.0015, 400, 5),
     Stage(FINE, 0.0004, 1000, 3),
 )
 
@@ -67,32 +68,36 @@ class Keyframes:
 
     def refine(self, centre_m: Array) -> None:
         """Move all poses at once so that overlapping views agree, the last and first included."""
-        count = len(self.frames)
         pairs = self._pairs(centre_m)
         for stage in _STAGES:
-            weight = sample_weight(stage, stage.samples)
             for _ in range(stage.iterations):
-                hessian, gradient = np.zeros((count, 6, count, 6)), np.zeros((count, 6))
-                for i, frame in enumerate(self.frames):
-                    system = weight * support_system(frame.sighting.view, frame.object_from_camera)
-                    hessian[i, :, i] += system[:6, :6] + weight * DAMPING
-                    gradient[i] += system[:6, 6]
-                for i, j in pairs:
-                    source, target = self.frames[i], self.frames[j]
-                    system, _ = pair_system(
-                        source.samples,
-                        source.object_from_camera,
-                        target.sighting.view,
-                        target.object_from_camera,
-                        stage,
-                    )
-                    for a, sign_a in ((i, -1), (j, 1)):
-                        gradient[a] += sign_a * system[:6, 6]
-                        hessian[a, :, a] += system[:6, :6]
-                        hessian[a, :, i + j - a] -= system[:6, :6]
-                steps = np.linalg.solve(hessian.reshape(6 * count, -1), gradient.ravel())
-                for frame, step in zip(self.frames, steps.reshape(-1, 6), strict=True):
+                steps = self._joint_steps(pairs, stage)
+                for frame, step in zip(self.frames, steps, strict=True):
                     frame.object_from_camera = pose(step[:3], step[3:]) @ frame.object_from_camera
+                if all(is_settled(step, stage) for step in steps):
+                    break
+
+    def _joint_steps(self, pairs: list[tuple[int, int]], stage: Stage) -> Array:
+        count, weight = len(self.frames), sample_weight(stage, stage.samples)
+        hessian, gradient = np.zeros((count, count, 6, 6)), np.zeros((count, 6))
+        for i, frame in enumerate(self.frames):
+            system = weight * support_system(frame.sighting.view, frame.object_from_camera)
+            hessian[i, i], gradient[i] = system[:6, :6] + weight * DAMPING, system[:6, 6]
+        for i, j in pairs:
+            source, target = self.frames[i], self.frames[j]
+            system, _ = pair_system(
+                source.samples,
+                source.object_from_camera,
+                target.sighting.view,
+                target.object_from_camera,
+                stage,
+            )
+            for own, other, sign in ((i, j, -1), (j, i, 1)):
+                gradient[own] += sign * system[:6, 6]
+                hessian[own, own] += system[:6, :6]
+                hessian[own, other] -= system[:6, :6]
+        matrix = hessian.transpose(0, 2, 1, 3).reshape(6 * count, -1)
+        return np.linalg.solve(matrix, gradient.ravel()).reshape(-1, 6)
 
     def _pairs(self, centre_m: Array) -> list[tuple[int, int]]:
         """For each view, partners at several angles, before it and after it in time.

@@ -8,7 +8,7 @@ from ..perception.surface import measure_surface, shrink_color, working_factor
 from .alignment import Stage, align
 from .view import COARSE, FINE, Samples, make_view
 
-_STAGES = (Stage(COARSE, 0.015, 400, 5), Stage(FINE, 0.003, 800, 4))
+_STAGES = (Stage(COARSE, 0.015, 300, 5), Stage(FINE, 0.003, 600, 3))
 _MIN_SAMPLES = 150
 _MIN_MATCHED = 0.4
 

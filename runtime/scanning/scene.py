@@ -8,7 +8,7 @@ import numpy as np
 
 from ..errors import FirstsightError
 from ..frames import Array, Frame
-from ..geometry import pose, transform
+from ..geometry import shift, transform
 from ..perception.segmentation import Segment, segment
 from .keyframes import Keyframe
 from .labels import vote_labels
@@ -60,7 +60,7 @@ class SceneScanner(Scanner):
         try:
             # The nearest view sets the voxel size.
             for glimpse in sorted(glimpses, key=lambda g: g.points_m[:, 2].mean()):
-                own_pose = pose(np.zeros(3), -foot_m) @ glimpse.keyframe.object_from_camera
+                own_pose = shift(-foot_m) @ glimpse.keyframe.object_from_camera
                 sighting = look(glimpse.keyframe.sighting.frame, own_pose, extent)
                 if sighting and len(pixels := np.unique(sighting.pixels_at(glimpse.points_m))):
                     voxel_m = voxel_size_m(extent, sighting, float(glimpse.points_m[:, 2].mean()))

@@ -14,7 +14,8 @@ from .view import View, make_view
 
 _MARGIN_M = 0.035  # room for motion, and for sides not seen yet
 _CIRCLE = np.array([(np.cos(a), np.sin(a)) for a in np.arange(12) * np.pi / 6])
-_MIN_SUPPORT_POINTS = 25
+_MIN_SUPPORT_POINTS = 20
+_RIDGE = np.diag([1e-3, 1e-3, 0])
 
 
 @dataclass(frozen=True)
@@ -114,10 +115,12 @@ def _measure_support(
     surface: Surface, object_from_camera: Array, extent: Extent
 ) -> tuple[Array | None, float]:
     """The plane near the guessed one, if it shows, and the height that is safely above it."""
-    stride = max(1, round(np.sqrt(surface.depth_m.size / 1500)))
+    stride = max(1, round(np.sqrt(surface.depth_m.size / 900)))
     up = object_from_camera[2, :3].astype(np.float32)
-    level = surface.normals[::stride, ::stride] @ up > 0.8
-    points_m = transform(object_from_camera, surface.points_m[::stride, ::stride][level])
+    rows, columns = (np.arange(0, size, stride) for size in surface.depth_m.shape)
+    pixels = np.add.outer(rows * surface.intrinsics.width, columns).ravel()
+    pixels = pixels[surface.normals.reshape(-1, 3).take(pixels, axis=0) @ up > 0.8]
+    points_m = transform(object_from_camera, surface.points_m.reshape(-1, 3).take(pixels, axis=0))
     heights_m = points_m[:, 2]
     terms = points_m.astype(np.float64)
     terms[:, 2] = 1
@@ -127,13 +130,13 @@ def _measure_support(
         distance_m < extent.radius_m, heights_m < 0.004, distance_m < extent.radius_m + 0.15
     )
     errors_m, reach_m = heights_m, 0.015
-    for _ in range(4):
+    for _ in range(3):
         on = usable & (np.abs(errors_m) < reach_m)
         if on.sum() < _MIN_SUPPORT_POINTS:
             return None, 0.005
         # The ridge holds the guessed tilt where only a strip of the support is seen.
-        system = terms[on].T @ terms[on] + np.diag([1e-3, 1e-3, 0])
-        slope = np.linalg.solve(system, terms[on].T @ heights_m[on])
+        used = terms.T * on
+        slope = np.linalg.solve(used @ terms + _RIDGE, used @ heights_m)
         errors_m = heights_m - terms @ slope
         reach_m = 0.0015 + 3 * float(np.abs(errors_m[on]).mean())
     equation = np.array([-slope[0], -slope[1], 1, -slope[2]]) @ object_from_camera

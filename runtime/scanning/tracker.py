@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..frames import Array, Frame, Intrinsics
-from ..geometry import UP, angle_rad, inverse, transform, turn_about
+from ..geometry import UP, angle_rad, inverse, shift, transform, turn_about
 from ..perception.planes import plane_frame
 from ..perception.segmentation import UPRIGHT_CAMERA, Segment, segment
 from ..perception.surface import measure_surface
-from .alignment import EXACT, ROUGH, Fit, align
+from .alignment import EXACT, ROUGH, Fit, Stage, align
 from .keyframes import Reference
 from .model import Model
 from .odometry import Odometry
@@ -21,6 +21,7 @@ from .view import make_view
 _FRESH_RAD, _FRESH_FRAMES = np.radians(5), 8
 _BIG_STEP_RAD = np.radians(6)
 _TURNS_RAD = np.radians([0, 15, -15, 30, -30, 45, -45])
+_SHIFTS_M = (0.008, -0.008, 0.016, -0.016, 0.026, -0.026)
 _CONFIDENT_SCORE = 0.6
 _SEARCHED_SEGMENTS, _SEARCHED_KEYFRAMES = 3, 12
 _BETTER = 0.02  # by which a less expected pose must win: symmetric objects tie
@@ -53,7 +54,7 @@ class Tracker:
         if match is None or self._is_doubtful(match, guessed_rad):
             match = _best([*([match] if match else []), *self._search(frame)])
         if match is not None:
-            match = self._settle(match)
+            match = self._settle(_unstuck(match))
         if match is None or not _is_right(match.fit, self._is_lost):
             self._own_motion, self._is_lost = np.eye(4), True
             return None
@@ -156,9 +157,28 @@ def _laid_on(
     return guess, centre_m
 
 
-def _rough(reference: Reference, sighting: Sighting, guess: Array) -> Match:
-    pose, fit = align(reference.samples, reference.object_from_camera, sighting.view, guess, ROUGH)
+def _rough(
+    reference: Reference, sighting: Sighting, guess: Array, stages: tuple[Stage, ...] = ROUGH
+) -> Match:
+    pose, fit = align(reference.samples, reference.object_from_camera, sighting.view, guess, stages)
     return Match(sighting, pose, fit, reference)
+
+
+def _unstuck(match: Match) -> Match:
+    """A flat side fits anywhere along itself, and its print draws it in only from close by."""
+    if match.fit.texture_agreement > _CONFIDENT_SCORE:
+        return match
+    sideways = match.object_from_camera[:3, 0]
+    shifted = [
+        _rough(
+            match.reference,
+            match.sighting,
+            shift(shift_m * sideways) @ match.object_from_camera,
+            ROUGH[1:],
+        )
+        for shift_m in _SHIFTS_M
+    ]
+    return _best([match, *shifted]) or match
 
 
 def _exact(reference: Reference, rough: Match) -> Match:

@@ -11,6 +11,7 @@ from ..perception.surface import Surface
 COARSE, FINE = 0, 1
 _SAMPLES = 2000
 _RIM_PIXELS = 3
+_BLURS = [np.bartlett(taps + 2)[1:-1].astype(np.float32) for taps in (3, 9, 29)]
 
 
 @dataclass(frozen=True)
@@ -64,17 +65,19 @@ def _texture(color_rgb: Array, mask: Array) -> Array:
     """Band-passed log brightness, which exposure and slow shading leave unchanged."""
     # Depth spills over an object's outline, where the colour is already the background's.
     inner = cv2.erode(mask.view(np.uint8), np.ones((_RIM_PIXELS * 2 + 1,) * 2, np.uint8))
-    weight = inner.astype(np.float32)
-    brightness = cv2.log(cv2.cvtColor(color_rgb, cv2.COLOR_RGB2GRAY) + np.float32(16))
-    layers = brightness * weight, weight
+    texture = np.full((2, *mask.shape), np.nan, np.float32)
+    left, top, width, height = cv2.boundingRect(inner)
+    if width == 0:
+        return texture
+    box = np.s_[top : top + height, left : left + width]
+    weight = inner[box].astype(np.float32)
+    brightness = cv2.log(cv2.cvtColor(color_rgb[box], cv2.COLOR_RGB2GRAY) + np.float32(16))
+    layers = cv2.merge([brightness * weight, weight])
     means = []
     # Each blur adds to the last, and dividing by the blurred mask keeps the background out.
-    for size, passes in ((0, 1), (5, 2), (15, 2)):
-        for _ in range(passes):
-            layers = _blur(layers[0], size), _blur(layers[1], size)
-        means.append(layers[0] / (layers[1] + np.float32(1e-6)))
-    return np.where(inner, np.stack([means[1] - means[2], means[0] - means[1]]), np.float32(np.nan))
-
-
-def _blur(image: Array, size: int) -> Array:
-    return cv2.blur(image, (size, size)) if size else cv2.GaussianBlur(image, (3, 3), 0)
+    for taps in _BLURS:
+        layers = cv2.sepFilter2D(layers, -1, taps, taps, borderType=cv2.BORDER_CONSTANT)
+        means.append(cv2.divide(*cv2.split(layers)))
+    for level, detail in ((COARSE, means[1] - means[2]), (FINE, means[0] - means[1])):
+        np.copyto(texture[level][box], detail, where=inner[box].view(bool))
+    return texture

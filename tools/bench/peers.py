@@ -4,6 +4,7 @@ They are helped: they get the true first pose, and depth that is already cropped
 """
 
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -16,10 +17,14 @@ from firstsight.runtime.frames import Array, Frame, Intrinsics
 
 # Ours too. They are not imported, since the peer's process would then pay for loading numba.
 BLOCK, TRUNCATION_VOXELS = 8, 5
+Method = open3d.t.pipelines.odometry.Method
 _UNITS_PER_M = 1000.0
 _RANGE_M = 0.1, 1.0
 _BLOCKS = 20_000
 _CPU = core.Device("CPU:0")
+
+# Its warnings go to standard output.
+open3d.utility.set_verbosity_level(open3d.utility.VerbosityLevel.Error)
 
 Images = tuple[Image, Image]
 
@@ -61,7 +66,10 @@ class Open3dFusion:
 
 
 class Open3dSlam:
-    """The loop of Open3D's dense SLAM example: track, fuse, ray cast."""
+    """The loop of Open3D's dense SLAM example: track, fuse, ray cast.
+
+    It tracks by depth and colour, which costs it no more than its default and drifts less.
+    """
 
     def __init__(self, intrinsics: Intrinsics, voxel_m: float, world_from_first: Array) -> None:
         self._pose = core.Tensor(world_from_first)
@@ -74,17 +82,15 @@ class Open3dSlam:
         self._input.set_data_from_image("depth", images[0])
         self._input.set_data_from_image("color", images[1])
         if self._count:
-            try:
+            with suppress(RuntimeError):  # a singular system would end its scan
                 step = self._model.track_frame_to_model(
-                    self._input, self._predicted, _UNITS_PER_M, _RANGE_M[1], 0.02
+                    self._input, self._predicted, _UNITS_PER_M, _RANGE_M[1], method=Method.Hybrid
                 )
-            except RuntimeError:  # a singular system: skip the frame rather than end its scan
-                return
-            self._pose = self._pose @ step.transformation
+                self._pose = self._pose @ step.transformation
         self._model.update_frame_pose(self._count, self._pose)
         self._model.integrate(self._input, _UNITS_PER_M, _RANGE_M[1], float(TRUNCATION_VOXELS))
         self._model.synthesize_model_frame(
-            self._predicted, _UNITS_PER_M, *_RANGE_M, float(TRUNCATION_VOXELS), False
+            self._predicted, _UNITS_PER_M, *_RANGE_M, float(TRUNCATION_VOXELS), enable_color=True
         )
         self._count += 1
 

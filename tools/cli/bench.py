@@ -19,6 +19,7 @@ app = typer.Typer(help="Measure Firstsight beside its peers.", no_args_is_help=T
 _MeshFolder = Annotated[
     Path | None, typer.Argument(metavar="[DATA]", help="A folder of meshes, or of mesh folders.")
 ]
+_Frames = Annotated[int, typer.Option(min=12, max=1000, help="Frames in one turn.")]
 _GENERATED_FOR_CALIBRATION = range(100, 110)
 
 
@@ -27,6 +28,7 @@ def speed(
     mesh: Annotated[
         Path | None, typer.Argument(metavar="[MESH]", help="Scan this, not a generated box.")
     ] = None,
+    frames: _Frames = 180,
     model: ModelOption = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -34,7 +36,7 @@ def speed(
     from ..bench.speed import run
 
     wrong = []
-    for race in run(open_encoder(model), None if mesh is None else _mesh(mesh)):
+    for race in run(open_encoder(model), None if mesh is None else _mesh(mesh), frames):
         verdict = "met" if race.ratio >= race.target else "MISSED"
         lines = [
             f"{race.work}: {race.ours_ms:.2f} ms, against {race.peer_ms:.2f} ms for {race.peer}",
@@ -53,7 +55,7 @@ def scan(
     case: Annotated[
         Literal["orbit", "turning", "white-table"], typer.Option(help="How the object is filmed.")
     ] = "orbit",
-    frames: Annotated[int, typer.Option(min=12, max=1000, help="Frames in one turn.")] = 180,
+    frames: _Frames = 180,
     peer: Annotated[bool, typer.Option(help="Run Open3D too, which takes far longer.")] = True,
     as_json: JsonFlag = False,
 ) -> None:

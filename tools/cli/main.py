@@ -1,6 +1,7 @@
 """The entry point: gathers the commands, and turns failures into one line."""
 
 import errno
+import gc
 import os
 import sys
 
@@ -32,7 +33,16 @@ _EXTRA_OF_MODULE = {
     "onnxruntime": "cpu",
     "pyrealsense2": "realsense",
     **dict.fromkeys(
-        ("huggingface_hub", "onnx", "onnxscript", "open3d", "safetensors", "timm", "torch"),
+        (
+            "huggingface_hub",
+            "onnx",
+            "onnxscript",
+            "open3d",
+            "safetensors",
+            "timm",
+            "torch",
+            "torchvision",
+        ),
         "workstation",
     ),
 }
@@ -42,10 +52,17 @@ def main() -> None:
     # NumPy's small products gain nothing from threads, which would then spin against numba's.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
-        app()
+        sys.exit(app(standalone_mode=False))
+    except typer.TyperException as error:
+        # With no arguments at all, the "mistake" is the help text.
+        text = error.format_message()
+        note(text if text.startswith("Usage:") else f"error: {text.rstrip('.')}; see --help")
+        sys.exit(2)
     except (FirstsightError, OSError, ImportError) as error:
         note(f"error: {_explained(error)}")
         sys.exit(1)
+    finally:
+        gc.freeze()  # else Python spends 0.3 s on numba's garbage as it exits
 
 
 def _explained(error: Exception) -> Exception:

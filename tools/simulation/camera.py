@@ -7,7 +7,16 @@ import cv2
 import numpy as np
 
 from firstsight.runtime.frames import Array, Frame, Intrinsics
-from firstsight.runtime.geometry import UP, direction, inverse, look_at, pose, transform, unit
+from firstsight.runtime.geometry import (
+    UP,
+    direction,
+    inverse,
+    look_at,
+    pose,
+    shift,
+    transform,
+    unit,
+)
 from firstsight.runtime.mesh import Mesh
 from firstsight.runtime.perception.segmentation import Segment
 from firstsight.runtime.rendering.raster import Canvas, Light
@@ -48,7 +57,7 @@ class Shot:
 def place(mesh: Mesh, x_m: float = 0.0, y_m: float = 0.0, yaw_rad: float = 0.0) -> Placed:
     """Stand a mesh on the table, with the middle of its footprint at (x, y)."""
     foot_m = np.append(mesh.bounds_m.mean(axis=0)[:2], mesh.bounds_m[0, 2])
-    return Placed(mesh, pose(UP * yaw_rad, np.array([x_m, y_m, 0])) @ pose(np.zeros(3), -foot_m))
+    return Placed(mesh, pose(UP * yaw_rad, np.array([x_m, y_m, 0])) @ shift(-foot_m))
 
 
 def orbit(

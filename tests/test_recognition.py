@@ -1,0 +1,148 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from firstsight.runtime.errors import FirstsightError
+from firstsight.runtime.frames import Photo
+from firstsight.runtime.geometry import direction, look_at
+from firstsight.runtime.memory.database import writing
+from firstsight.runtime.memory.integrity import check
+from firstsight.runtime.memory.store import Memory
+from firstsight.runtime.pipeline import Lesson, recognize, store
+from firstsight.runtime.recognition.decision import Evidence
+from firstsight.runtime.recognition.encoder import Encoder
+from firstsight.runtime.recognition.pack import load_pack
+from firstsight.runtime.recognition.ranker import Ranker
+from firstsight.runtime.recognition.recognizer import Recognizer
+from firstsight.tools.bench.calibration import Trial, fit, judge
+from firstsight.tools.simulation.camera import SimulatedCamera, place
+from firstsight.tools.simulation.objects import generate_object
+
+BOX, CAN = generate_object(5), generate_object(1)
+
+
+@given(
+    st.lists(st.integers(1, 9), max_size=12), st.integers(1, 14), st.integers(1, 11), st.randoms()
+)
+def test_the_ranker_agrees_with_numpy(counts, n, k, random):
+    vectors = np.random.default_rng(random.getrandbits(32)).normal(size=(sum(counts) + 1, 37))
+    vectors = (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float32)
+    query, features, offsets = vectors[0], vectors[1:], np.cumsum([0, *counts])
+    groups = [features[start:end] for start, end in zip(offsets, offsets[1:], strict=False)]
+    means = [group.mean(axis=0) / np.linalg.norm(group.mean(axis=0)) for group in groups]
+    ranked = Ranker(features, offsets).rank(query, n, k)
+    assert [each.index for each in ranked] == np.argsort([-m @ query for m in means])[:n].tolist()
+    for each in ranked:
+        cosines = groups[each.index] @ query
+        assert (each.rows - offsets[each.index]).tolist() == np.argsort(-cosines)[:k].tolist()
+        assert each.cosines == pytest.approx(np.sort(cosines)[::-1][:k], abs=1e-5)
+
+
+def test_the_fit_recovers_a_known_decision():
+    rng = np.random.default_rng(0)
+    values, weights = rng.normal(size=(8000, 5)), np.array([1, 3, -2, -1, 0])
+    is_same = rng.random(8000) < 1 / (1 + np.exp(1 - values @ weights))
+    trials = [Trial(i, Evidence(*values[i]), bool(is_same[i])) for i in range(8000)]
+    fitted = fit(trials)
+    assert fitted.log_odds(Evidence(1, 1, 1, 1, 1)) == pytest.approx(0, abs=0.4)
+    assert fitted.weights.patch_similarity == pytest.approx(3, abs=0.25)
+    figures = judge(fitted, trials)
+    assert figures["strangers_accepted"] == pytest.approx(0.02, abs=0.005)
+    assert figures["calibration_error"] < 0.02
+
+
+@pytest.fixture(scope="module")
+def encoder():
+    return Encoder(load_pack())
+
+
+@pytest.fixture(scope="module")
+def lessons(encoder):
+    lessons = {"box": Lesson(encoder), "can": Lesson(encoder)}
+    lessons["box"].add(BOX)
+    lessons["can"].add(CAN)
+    return lessons
+
+
+@pytest.fixture
+def memory(tmp_path, lessons):
+    memory = Memory(tmp_path / "memory.db")
+    store(memory, lessons)
+    return memory
+
+
+def shot_of(mesh, azimuth_rad=0.8, distance_m=0.55):
+    view = look_at(distance_m * direction(azimuth_rad, 0.6), np.array([0, 0, 0.05]))
+    return SimulatedCamera().shoot([place(mesh)], view)
+
+
+def answer(recognizer, seen):
+    (detection,) = recognize(recognizer, seen)
+    return detection.answer
+
+
+def test_known_objects_are_named_in_frames_photos_and_meshes(encoder, memory):
+    recognizer, shot = Recognizer(encoder, memory), shot_of(BOX)
+    for seen in (shot.frame, Photo("", shot.frame.color_rgb, shot.labels == 1), BOX):
+        said = answer(recognizer, seen)
+        assert said.label == "box" and [c.label for c in said.candidates] == ["box", "can"]
+    assert answer(recognizer, shot_of(CAN).frame).label == "can"
+
+
+@pytest.mark.parametrize(
+    "stranger",
+    [
+        generate_object(10),
+        replace(BOX, texture_rgb=BOX.texture_rgb[..., ::-1].copy()),
+        replace(BOX, vertices_m=BOX.vertices_m * np.float32(0.45)),
+    ],
+    ids=["another print", "another colour", "another size"],
+)
+def test_a_look_alike_is_unknown_but_has_candidates(encoder, memory, stranger):
+    said = answer(Recognizer(encoder, memory), shot_of(stranger).frame)
+    assert said.label is None and said.candidates[0].label == "box"
+
+
+def test_photos_on_one_table_are_not_matched_by_the_table(encoder, tmp_path):
+    def photo(mesh, azimuth_rad):
+        return Photo("", shot_of(mesh, azimuth_rad, 0.4).frame.color_rgb, None)
+
+    lesson, memory = Lesson(encoder), Memory(tmp_path / "photos.db")
+    for azimuth_rad in np.linspace(0, 6, 10):
+        lesson.add(photo(BOX, azimuth_rad))
+    store(memory, {"box": lesson})
+    recognizer = Recognizer(encoder, memory)
+    assert answer(recognizer, photo(BOX, 0.8)).label == "box"
+    assert answer(recognizer, photo(generate_object(10), 0.8)).label is None
+
+
+def test_a_running_recognizer_follows_the_memory(encoder, lessons, tmp_path):
+    memory, frame = Memory(tmp_path / "memory.db"), shot_of(CAN).frame
+    recognizer = Recognizer(encoder, memory)
+    assert answer(recognizer, frame).candidates == []
+    store(memory, lessons)
+    assert answer(recognizer, frame).label == "can"
+    memory.rename("can", "tin")
+    assert answer(recognizer, frame).label == "tin"
+    memory.forget("tin")
+    assert answer(recognizer, frame).label is None
+
+
+def test_damaged_patches_are_a_failure_and_not_an_unknown(encoder, memory):
+    with writing(memory.path) as db:
+        db.execute("UPDATE patches SET content = zeroblob(131)")
+    with pytest.raises(FirstsightError, match="patches"):
+        answer(Recognizer(encoder, memory), shot_of(CAN).frame)
+    with pytest.raises(FirstsightError, match="patches"):
+        check(memory.path)
+
+
+def test_several_lessons_are_stored_all_or_not_at_all(encoder, lessons, tmp_path):
+    broken = Lesson(encoder, [replace(lessons["can"].views[0], features=np.zeros(768))])
+    memory = Memory(tmp_path / "memory.db")
+    with pytest.raises(FirstsightError, match="unit length"):
+        store(memory, {"box": lessons["box"], "broken": broken})
+    assert memory.entries() == []
