@@ -1,4 +1,5 @@
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -31,7 +32,7 @@ def test_the_ranker_agrees_with_numpy(counts, n, k, random):
     vectors = np.random.default_rng(random.getrandbits(32)).normal(size=(sum(counts) + 1, 37))
     vectors = (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float32)
     query, features, offsets = vectors[0], vectors[1:], np.cumsum([0, *counts])
-    groups = [features[start:end] for start, end in zip(offsets, offsets[1:], strict=False)]
+    groups = [features[start:end] for start, end in pairwise(offsets)]
     means = [group.mean(axis=0) / np.linalg.norm(group.mean(axis=0)) for group in groups]
     ranked = Ranker(features, offsets).rank(query, n, k)
     assert [each.index for each in ranked] == np.argsort([-m @ query for m in means])[:n].tolist()

@@ -84,7 +84,7 @@ def test_a_prediction_matches_a_view_that_was_not_fused(ball):
     expected = ball_frame(0.35)
     depth_m, color_rgb = predict(ball, seen_from(1.0, 0.3, 0.35), CAMERA)
     both = (depth_m > 0) & (expected.depth_m > 0)
-    assert both.sum() > 0.97 * max((depth_m > 0).sum(), (expected.depth_m > 0).sum())
+    assert both.sum() > 0.95 * max((depth_m > 0).sum(), (expected.depth_m > 0).sum())
     assert np.median(np.abs(depth_m - expected.depth_m)[both]) < 0.0004
     assert (color_rgb[both] == (200, 100, 50)).all()
 

@@ -111,7 +111,7 @@ def _scan(camera: SimulatedCamera, scene: list[Placed], index: int) -> Scan:
 
 
 def _save_pictures(output: Path, first: Image.Image, meshes: list[Mesh], last: Image.Image) -> None:
-    strip = np.hstack([portrait(mesh, pixels=first.width // 3) for mesh in meshes])
+    strip = np.hstack([portrait(mesh, pixels=first.height // 2) for mesh in meshes])
     margin = (first.height - len(strip)) // 2
     scanned = Image.fromarray(np.pad(strip, ((margin, margin), (0, 0), (0, 0)), mode="edge"))
     panels = {"1-unknown": first, "2-scanned": scanned, "3-recognised": last}

@@ -10,6 +10,7 @@ from ..kernels import inline, kernel
 from .view import COARSE, FINE, Samples, View
 
 _TEXTURE_NOISE = 0.04
+_HOLD_M2, _HOLD_RAD = 0.03 * 0.04**2, np.radians(3)
 _SETTLED_M = 0.0003
 _SUPPORT_SHARE = 0.2  # of the samples' weight
 _SUPPORT_RADIUS_M = 0.04
@@ -52,12 +53,18 @@ def align(
     stages: tuple[Stage, ...],
 ) -> tuple[Array, Fit]:
     """Improve a guess of the view's pose by Gauss-Newton."""
+    turned_rad = 0.0
     for stage in stages:
         for _ in range(stage.iterations):
             system, fit = pair_system(samples, object_from_source, view, object_from_camera, stage)
-            weight = sample_weight(stage, min(stage.samples, len(samples)))
+            weight = sample_weight(stage, min(stage.samples, len(samples)) or 1)
             system += weight * support_system(view, object_from_camera)
+            # A round, plain object leaves its turn free. Hold the guess, unless the data insists.
+            hold = weight * _HOLD_M2 / (1 + (turned_rad / _HOLD_RAD) ** 2)
+            system[2, 2] += hold
+            system[2, 6] -= hold * turned_rad
             step = np.linalg.solve(system[:6, :6] + weight * DAMPING, system[:6, 6])
+            turned_rad += step[2]
             object_from_camera = pose(step[:3], step[3:]) @ object_from_camera
             if is_settled(step, stage):
                 break

@@ -11,7 +11,7 @@ from .sighting import Sighting
 from .view import COARSE, FINE, Samples
 
 MAX_KEYFRAMES = 72
-_MAX_KEPT_PIXELS = 12_000_000  # about 200 MB
+_MIN_KEYFRAMES = 16
 _PARTNER_ANGLES_RAD = np.radians([0, 12, 24, 40])
 _MAX_PARTNER_ANGLE_RAD = np.radians(60)
 _STAGES = (
@@ -44,14 +44,15 @@ class Keyframe(Reference):
 class Keyframes:
     """A bounded set, thinned where views are most alike, however long the scan runs."""
 
-    def __init__(self) -> None:
+    def __init__(self, max_pixels: int) -> None:
+        self._max_pixels = max_pixels
         self.frames: list[Keyframe] = []
 
     def add(self, keyframe: Keyframe, centre_m: Array) -> None:
         self.frames.append(keyframe)
         while len(self.frames) > MAX_KEYFRAMES or (
-            len(self.frames) > 12
-            and sum(k.sighting.frame.depth_m.size for k in self.frames) > _MAX_KEPT_PIXELS
+            len(self.frames) > _MIN_KEYFRAMES
+            and sum(k.sighting.frame.depth_m.size for k in self.frames) > self._max_pixels
         ):
             crowding = np.sort(self._angles_rad(centre_m), axis=1)[:, 1:3].sum(axis=1)
             # The first defines the object's frame, and the last is what the next is aligned to.

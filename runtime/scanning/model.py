@@ -7,7 +7,7 @@ import numpy as np
 from ..crops import Crop
 from ..errors import FirstsightError
 from ..frames import Array
-from ..geometry import inverse, transform
+from ..geometry import UP, inverse, transform
 from ..mesh import Mesh
 from ..perception.planes import MAX_OBJECT_M
 from ..perception.segmentation import make_segment
@@ -21,6 +21,7 @@ from .volume import Volume
 
 FINEST_VOXEL_M = 0.001
 _SCENE_VOXEL_M, _SCENE_REACH_M = 0.003, 1.5
+_KEPT_PIXELS = 7_000_000  # about 120 MB of keyframes
 _MAX_CROPS = 24
 _MIN_TRIANGLES = 200
 _MIN_AGREEMENT = 0.72
@@ -57,7 +58,7 @@ class Model:
         )
         self.extent = extent
         self.volume = Volume(self._bounds_m, voxel_m)
-        self.keyframes = Keyframes()
+        self.keyframes = Keyframes(_KEPT_PIXELS * (2 if extent.is_scene else 1))
 
     def keep(self, sighting: Sighting, pose: Array, pieces: list[Array]) -> Keyframe:
         """`pieces` are the object's flat pixel indices in the view, the surest segment first."""
@@ -102,7 +103,7 @@ class Model:
 
         first_pose = self.keyframes.frames[0].object_from_camera.copy()
         if not self.extent.is_supported:
-            lowest_m = mesh.bounds_m[0] * np.float32([0, 0, 1])
+            lowest_m = mesh.bounds_m[0] * UP.astype(np.float32)
             mesh = replace(mesh, vertices_m=mesh.vertices_m - lowest_m)
             first_pose[:3, 3] -= lowest_m
         coverage = measure_coverage(mesh)

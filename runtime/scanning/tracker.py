@@ -18,7 +18,7 @@ from .prediction import predict
 from .sighting import Sighting, look
 from .view import make_view
 
-_FRESH_RAD, _FRESH_FRAMES = np.radians(5), 8
+_FRESH_RAD, _FRESH_FRAMES = np.radians(9), 8
 _BIG_STEP_RAD = np.radians(6)
 _TURNS_RAD = np.radians([0, 15, -15, 30, -30, 45, -45])
 _SHIFTS_M = (0.008, -0.008, 0.016, -0.016, 0.026, -0.026)

@@ -58,7 +58,14 @@ def make_view(
     outside: Array = np.zeros(mask.shape, np.float32)
     if empty is not None:
         outside = cv2.distanceTransform(empty.view(np.uint8), cv2.DIST_L2, 3).clip(max=1000)
-    return View(surface, mask, _texture(color_rgb, mask), outside, support)
+    return View(surface, mask, _texture(color_rgb, mask & ~_at_edges(surface)), outside, support)
+
+
+def _at_edges(surface: Surface) -> Array:
+    """Where one part hides another. That outline moves with the camera, not with the object."""
+    depth_m = np.ascontiguousarray(surface.depth_m)
+    step_m = cv2.morphologyEx(depth_m, cv2.MORPH_GRADIENT, np.ones((2, 2), np.uint8))
+    return np.asarray(step_m > depth_m * (8 / surface.intrinsics.fx) + 4 * surface.noise_m(depth_m))
 
 
 def _texture(color_rgb: Array, mask: Array) -> Array:
@@ -77,7 +84,8 @@ def _texture(color_rgb: Array, mask: Array) -> Array:
     # Each blur adds to the last, and dividing by the blurred mask keeps the background out.
     for taps in _BLURS:
         layers = cv2.sepFilter2D(layers, -1, taps, taps, borderType=cv2.BORDER_CONSTANT)
-        means.append(cv2.divide(*cv2.split(layers)))
+        total, share = cv2.split(layers)
+        means.append(cv2.divide(total, share))
     for level, detail in ((COARSE, means[1] - means[2]), (FINE, means[0] - means[1])):
         np.copyto(texture[level][box], detail, where=inner[box].view(bool))
     return texture

@@ -39,7 +39,7 @@ def film_turning(mesh: Mesh, frames: int, seed: int = 0) -> tuple[Placed, list[S
 def cropped(shot: Shot, truth: Placed, margin_m: float = 0.05) -> Frame:
     """Depth of only the object and a little table round it, cut out by the true pose."""
     frame = shot.frame
-    rows, columns = np.indices(frame.depth_m.shape, np.float32)
+    rows, columns = np.ogrid[: frame.intrinsics.height, : frame.intrinsics.width]
     points_m = back_project(rows, columns, frame.depth_m, frame.intrinsics)
     offsets_m = transform(shot.world_from_camera, points_m)[..., :2] - truth.centre_m[:2]
     is_near = (np.abs(offsets_m) < truth.mesh.size_m[:2] / 2 + margin_m).all(axis=-1)

@@ -1,7 +1,8 @@
 """Scan accuracy against the true surface, beside Open3D's dense SLAM."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 from firstsight.runtime.errors import FirstsightError
@@ -14,10 +15,10 @@ from . import peers
 from .films import cropped, film_orbit, film_turning
 from .surfaces import measure_accuracy, over_table, scan_accuracy
 
-FILMS = {
+FILMS: dict[str, Callable[[Mesh, int, int], tuple[Placed, list[Shot]]]] = {
     "orbit": film_orbit,
     "turning": film_turning,
-    "white-table": lambda mesh, frames, seed: film_orbit(mesh, frames, seed, plain_table=True),
+    "white-table": partial(film_orbit, plain_table=True),
 }
 
 
