@@ -25,7 +25,7 @@ from .quiet import quiet
 
 IMAGENET = Preprocessing(mean_rgb=(0.485, 0.456, 0.406), deviation_rgb=(0.229, 0.224, 0.225))
 # Fitted by `firstsight bench calibration`.
-_DINOV2_SMALL = Calibration(Evidence(1.7, 14.8, -6.6, -17.6, -12.8), bias=-7.9, threshold=0.86)
+_DINOV2_SMALL = Calibration(Evidence(1.3, 16.2, -7.3, -17.1, -13.7), bias=-8.6, threshold=0.85)
 
 
 @dataclass(frozen=True)
