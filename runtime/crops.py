@@ -51,7 +51,8 @@ def cut_out(color_rgb: Array, mask: Array | None, pixel_m: float | None = None) 
 
     interpolation = cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC
     inside = np.zeros((CROP_PIXELS, CROP_PIXELS), bool)
-    inside[centre] = cv2.resize(alpha[box] * 255, size, interpolation=interpolation) > 127
+    cover = cv2.resize(alpha[box].astype(np.float32), size, interpolation=interpolation)
+    inside[centre] = cover > min(cover.max(), 1) / 2  # a wire is kept, however thin it becomes
     color = np.zeros((CROP_PIXELS, CROP_PIXELS, 3), np.uint8)
     color[centre] = cv2.resize(color_rgb[box], size, interpolation=interpolation)
     return Crop(color * inside[..., None], inside, None if pixel_m is None else side * pixel_m)

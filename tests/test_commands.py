@@ -79,6 +79,8 @@ def test_scan_writes_a_mesh_and_reports_lost_frames(firstsight, films, tmp_path)
 def test_scan_all_numbers_its_meshes(firstsight, films, tmp_path):
     lines = firstsight.json("scan", films / "both", "--all", "-o", tmp_path / "thing.ply")
     assert [line["mesh"] for line in lines] == [str(tmp_path / f"thing-{n}.ply") for n in (1, 2)]
+    again = firstsight.refuses("scan", films / "can", "--all", "-o", tmp_path / "thing.ply")
+    assert "from another scan" in again
     heights_m = sorted(read_mesh(tmp_path / f"thing-{n}.ply").bounds_m[1, 2] for n in (1, 2))
     assert heights_m == pytest.approx(sorted([CAN.size_m[2], BOX.size_m[2]]), abs=0.006)
 
@@ -91,6 +93,16 @@ def test_classes_meshes_and_photos(firstsight, films, tmp_path):
     lines = firstsight.json("recognize", films / "photos/can/2.webp", tmp_path / "box.glb")
     assert labels(lines) == [["can"], ["box"]] and [line["frame"] for line in lines] == ["2", "box"]
     assert lines[0]["objects"][0]["box_xyxy"] is lines[0]["objects"][0]["position_m"] is None
+
+
+def test_thin_photos_and_thin_masks_are_handled(firstsight, tmp_path):
+    wire = np.zeros((1500, 1500, 4), np.uint8)
+    cv2.line(wire, (0, 0), (1499, 1499), (30, 30, 200, 255), 1)
+    cv2.imwrite(str(tmp_path / "wire.png"), wire)
+    cv2.imwrite(str(tmp_path / "strip.png"), np.full((3000, 2, 3), 90, np.uint8))
+    firstsight.json("learn", "wire", tmp_path / "wire.png")
+    lines = firstsight.json("recognize", tmp_path, "--annotate", tmp_path / "out")
+    assert labels(lines) == [[None], ["wire"]]
 
 
 def test_a_name_stays_text_and_annotating_overwrites_nothing(firstsight, films, tmp_path):

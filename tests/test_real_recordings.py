@@ -84,3 +84,14 @@ def test_a_turned_box_is_one_square_shell(scans, name):
 def test_glass_and_unrelated_stills_teach_nothing(firstsight, data, source, cause):
     assert cause in firstsight.refuses("learn", "thing", data / source)
     assert firstsight.json("memory", "list") == []
+
+
+def test_a_few_frames_of_glass_teach_nothing(firstsight, data):
+    source = data / "moving-camera/arm_orbit_glass"
+    assert "one rigid surface" in firstsight.refuses("learn", "thing", source, "--frames", 3)
+
+
+def test_a_scan_does_not_jump_from_a_hidden_mug_to_the_chair_behind(firstsight, data, tmp_path):
+    source = data / "moving-camera/meeting_table"
+    last = firstsight.json("scan", source, "--at", "190,85", "-o", tmp_path / "mug.ply")[-1]
+    assert max(last["size_m"]) < 0.2

@@ -135,6 +135,40 @@ def test_depth_that_fits_no_surface_is_refused(box_orbit):
         scanned(map(through_glass, box_orbit[1]))
 
 
+def test_a_table_that_shows_only_later_is_still_cut_away(box_orbit):
+    first, *later = box_orbit[1]
+    floating = replace(first.frame, depth_m=first.frame.depth_m * (first.labels > 0))
+    scan = scanned([floating, *(shot.frame for shot in later)])
+    assert scan.is_supported and scan_accuracy(scan, box_orbit[0], later).is_good
+
+
+def test_an_object_with_no_table_in_view_is_scanned_and_marked(box_orbit):
+    frames = (replace(s.frame, depth_m=s.frame.depth_m * (s.labels > 0)) for s in box_orbit[1])
+    scan = scanned(frames)
+    assert not scan.is_supported and scan.frames_tracked == 36
+    assert scan.mesh.bounds_m[0, 2] == 0 and scan.mesh.size_m.max() < 0.17
+
+
+def test_a_level_camera_close_over_the_table_scans_no_table():
+    view = look_at(np.array([0, -0.4, 0.06]), np.array([0, 0, 0.06]))
+    camera = SimulatedCamera()
+    scan = scanned(camera.shoot([place(BOX, yaw_rad=0.2 * i)], view).frame for i in range(32))
+    assert scan.is_supported and scan.mesh.size_m.max() < 0.13
+
+
+def test_a_lid_seen_from_above_asks_for_a_low_view():
+    view = look_at(np.array([0, -0.01, 0.5]), np.zeros(3))
+    coverage = scanned([SimulatedCamera().shoot([place(BOX)], view).frame]).coverage
+    assert coverage.share < 0.4 and coverage.look_from[2] < 0.5
+
+
+def test_an_object_that_leaves_half_seen_is_refused(box_orbit):
+    shots = box_orbit[1]
+    empty = SimulatedCamera().shoot([], shots[4].world_from_camera).frame
+    with pytest.raises(FirstsightError, match="followed in only 4 of 24"):
+        scanned([shot.frame for shot in shots[:4]] + [empty] * 20)
+
+
 def test_a_pixel_picks_the_object_and_a_neighbour_stays_out():
     scene, camera = [place(BOX), place(CAN, 0.14, 0.0)], SimulatedCamera()
     path = [look_at(np.array([x, -0.45, 0.3]), np.array([0, 0, 0.05])) for x in (0, 0.03, 0.06)]

@@ -58,7 +58,9 @@ def test_one_frame_gives_voxbloxs_distances_and_weights(azimuth_rad, elevation_r
     offsets = np.indices((8, 8, 8)).reshape(3, -1).T[:, ::-1]
     voxels_m = BOUNDS_M[0] + 0.001 * (8 * volume.blocks[: volume.count, None] + offsets)
     points_m = transform(inverse(object_from_camera), voxels_m)
-    pixels = np.rint(project(points_m, CAMERA)).astype(int).clip(0, 159)
+    exact = project(points_m, CAMERA)
+    on_border = (np.abs(exact % 1 - 0.5) < 0.001).any(axis=-1)
+    pixels = np.rint(exact).astype(int).clip(0, 159)
     seen_m, z_m = frame.depth_m[pixels[..., 1], pixels[..., 0]], points_m[..., 2]
     ahead = (seen_m - z_m) / 0.001
     weight = (seen_m > 0) * ((ahead + 5) / 4).clip(0, 1) / z_m**2
@@ -67,7 +69,8 @@ def test_one_frame_gives_voxbloxs_distances_and_weights(azimuth_rad, elevation_r
         volume.distance[: volume.count], (weight > 0) * ahead.clip(max=5), atol=0.01
     )
     assert (weight > 0).sum() > 10_000
-    assert agrees.mean() > 0.995  # the rest lie on a border between pixels
+    on_border |= np.abs(ahead + 5) < 0.001  # of the band, where rounding decides if it is touched
+    assert (agrees | on_border).all() and on_border.mean() < 0.1
 
 
 def test_the_mesh_is_closed_round_and_faces_outwards(ball):

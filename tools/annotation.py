@@ -5,7 +5,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from firstsight.runtime.frames import Array, Frame, Photo
 from firstsight.runtime.geometry import direction, inverse, look_at, unit
@@ -45,8 +45,8 @@ def annotated(color_rgb: Array, detections: Sequence[Detection]) -> Image.Image:
             )
             cv2.drawContours(pixels, outlines, -1, ink, 2, cv2.LINE_AA)
     picture = Image.fromarray(pixels)
-    if not any(each.segment for each in detections) and picture.width < _MIN_PIXELS:
-        picture = picture.resize((_MIN_PIXELS, picture.height * _MIN_PIXELS // picture.width))
+    if not any(each.segment for each in detections) and max(picture.size) < _MIN_PIXELS:
+        picture = ImageOps.contain(picture, (_MIN_PIXELS, _MIN_PIXELS))
     for detection, ink in zip(detections, inks, strict=True):
         corner = detection.segment.box_xyxy[:2] if detection.segment else (0, 0)
         write_tag(picture, detection.answer.caption, corner, ink)

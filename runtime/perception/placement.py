@@ -31,7 +31,10 @@ def find_support(points_m: Array, layout: Layout) -> Plane | None:
             continue
         # Objects hide the table behind them, so one that reaches down to it gets more room.
         stands = plane is layout.supports[0] and bottom_m < 0.03
-        if np.count_nonzero(inside(x_m, y_m, plane.outline_m, 0.1 if stands else 0.04)) > count / 2:
+        # Seen at a grazing angle, a table returns depth only close to the camera.
+        is_grazing = plane.equation[3] < 0.3 * points_m[0, 2]
+        room_m = (0.5 if is_grazing else 0.1) if stands else 0.04
+        if np.count_nonzero(inside(x_m, y_m, plane.outline_m, room_m)) > count / 2:
             best, least_m = plane, middle_m
     return best
 

@@ -7,7 +7,7 @@ import numpy as np
 from ..crops import Crop
 from ..errors import FirstsightError
 from ..frames import Array
-from ..geometry import UP, inverse, transform
+from ..geometry import inverse, transform
 from ..mesh import Mesh
 from ..perception.planes import MAX_OBJECT_M
 from ..perception.segmentation import make_segment
@@ -21,8 +21,9 @@ from .volume import Volume
 
 FINEST_VOXEL_M = 0.001
 _SCENE_VOXEL_M, _SCENE_REACH_M = 0.003, 1.5
-_KEPT_PIXELS = 7_000_000  # about 120 MB of keyframes
+_KEPT_PIXELS, _SCENE_KEPT_PIXELS = 7_000_000, 10_000_000  # keyframes take 17 bytes a pixel
 _MAX_CROPS = 24
+_MAX_SIDE_M, _MIN_FIRST_SHARE = 1.25 * MAX_OBJECT_M, 0.2
 _MIN_TRIANGLES = 200
 _MIN_AGREEMENT = 0.72
 _UNTRUSTED_FIX = "move closer; glass, mirrors and things that bend cannot be scanned"
@@ -37,6 +38,7 @@ class Scan:
     coverage: Coverage
     agreement: float  # the share of the object's depth readings that lie on the mesh
     object_from_first_camera: Array
+    is_supported: bool  # if not, z is only the first camera's up
 
 
 def voxel_size_m(extent: Extent, sighting: Sighting, distance_m: float) -> float:
@@ -58,7 +60,7 @@ class Model:
         )
         self.extent = extent
         self.volume = Volume(self._bounds_m, voxel_m)
-        self.keyframes = Keyframes(_KEPT_PIXELS * (2 if extent.is_scene else 1))
+        self.keyframes = Keyframes(_SCENE_KEPT_PIXELS if extent.is_scene else _KEPT_PIXELS)
 
     def keep(self, sighting: Sighting, pose: Array, pieces: list[Array]) -> Keyframe:
         """`pieces` are the object's flat pixel indices in the view, the surest segment first."""
@@ -68,6 +70,11 @@ class Model:
         keyframe = Keyframe(sighting.view.samples(mask), pose, sighting, pieces[0], pixels)
         seen_m = transform(pose, keyframe.samples.points_m)
         self.extent = self.extent.including(seen_m.clip(*self._bounds_m))
+        if (
+            not self.extent.is_scene
+            and np.ptp([self.extent.low_m, self.extent.high_m], axis=0).max() > _MAX_SIDE_M
+        ):
+            raise _spread_error()
         self.keyframes.add(keyframe, self.extent.centre_m)
         return keyframe
 
@@ -78,7 +85,9 @@ class Model:
         """Of the surface so far, before the frames have voted on it."""
         raw = extract_mesh(self.volume)
         mesh = keep_vertices(raw, raw.vertices_m[:, 2] > self.extent.floor_m)
-        return measure_coverage(mesh) if len(mesh.triangles) else Coverage(0.0, None)
+        if not len(mesh.triangles):
+            return Coverage(0.0, None)
+        return measure_coverage(replace(mesh, vertices_m=mesh.vertices_m - self._foot_m(mesh)))
 
     def finish(self, frames: int, frames_tracked: int) -> Scan:
         """Close the loop, fuse again from the corrected poses, and check the result."""
@@ -94,7 +103,13 @@ class Model:
 
         spread = self.keyframes.spread(_MAX_CROPS, centre_m)
         drawn = [(keyframe, _depth_of(mesh, keyframe)) for keyframe in spread]
+        first, first_depth_m = drawn[0]
+        if len(first.own_pixels) < _MIN_FIRST_SHARE * np.count_nonzero(first_depth_m):
+            raise _spread_error()
         agreement = float(np.median([_agreement(*pair, voxel_m) for pair in drawn]))
+        if (count := len(self.keyframes.frames)) > 1:
+            # Each frame helped to make the mesh, so that share of its agreement proves nothing.
+            agreement = max((count * agreement - 1) / (count - 1), 0.0)
         if agreement < _MIN_AGREEMENT:
             raise FirstsightError(
                 f"only {agreement:.0%} of the object's depth fits one rigid surface", _UNTRUSTED_FIX
@@ -102,12 +117,32 @@ class Model:
         crops = [_crop(keyframe) for keyframe, depth_m in drawn if _is_whole(keyframe, depth_m)]
 
         first_pose = self.keyframes.frames[0].object_from_camera.copy()
-        if not self.extent.is_supported:
-            lowest_m = mesh.bounds_m[0] * UP.astype(np.float32)
-            mesh = replace(mesh, vertices_m=mesh.vertices_m - lowest_m)
-            first_pose[:3, 3] -= lowest_m
+        foot_m = self._foot_m(mesh)
+        mesh = replace(mesh, vertices_m=mesh.vertices_m - foot_m)
+        first_pose[:3, 3] -= foot_m
         coverage = measure_coverage(mesh)
-        return Scan(mesh, crops, frames, frames_tracked, coverage, agreement, first_pose)
+        return Scan(
+            mesh,
+            crops,
+            frames,
+            frames_tracked,
+            coverage,
+            agreement,
+            first_pose,
+            self.extent.is_supported,
+        )
+
+    def _foot_m(self, mesh: Mesh) -> Array:
+        """With no support in view, the mesh stands on its lowest point."""
+        lowest_m = 0.0 if self.extent.is_supported else mesh.vertices_m[:, 2].min()
+        return np.array([0, 0, lowest_m], np.float32)
+
+
+def _spread_error() -> FirstsightError:
+    return FirstsightError(
+        "the scan spread far beyond the object of the first frame",
+        "stand it clear of other things, and start with all of it and its table in view",
+    )
 
 
 def _depth_of(mesh: Mesh, keyframe: Keyframe) -> Array:
@@ -127,7 +162,7 @@ def _agreement(keyframe: Keyframe, mesh_depth_m: Array, voxel_m: float) -> float
 def _is_whole(keyframe: Keyframe, mesh_depth_m: Array) -> bool:
     """Not only a piece of the object, nor a blend of it and a neighbour."""
     shared = np.count_nonzero(mesh_depth_m[keyframe.own_pixels])
-    return bool(shared >= max(0.6 * np.count_nonzero(mesh_depth_m), 0.8 * len(keyframe.own_pixels)))
+    return bool(shared >= max(0.6 * np.count_nonzero(mesh_depth_m), 0.7 * len(keyframe.own_pixels)))
 
 
 def _crop(keyframe: Keyframe) -> Crop:

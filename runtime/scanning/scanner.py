@@ -6,14 +6,15 @@ import numpy as np
 
 from ..errors import FirstsightError
 from ..frames import Array, Frame
-from ..geometry import inverse, transform
+from ..geometry import transform
 from ..perception.segmentation import Segment, segment
 from ..rendering.coverage import Coverage
 from .model import Model, Scan, voxel_size_m
 from .sighting import Extent, Sighting, look
 from .tracker import Tracker, level_frame
 
-_MIN_TRACKED_FRAMES = 3
+_MIN_TRACKED_FRAMES, _MIN_TRACKED_SHARE = 3, 0.25
+_MAX_RESTARTED_FRAMES = 15  # given up for a support that comes into view
 
 
 class Scanner:
@@ -23,7 +24,7 @@ class Scanner:
 
     def __init__(self, at_xy: tuple[int, int] | None = None) -> None:
         """It scans the object nearest the image's centre, or the one at a first-frame pixel."""
-        self.frames = self.frames_tracked = 0
+        self.frames = self.frames_tracked = self._first_frame = 0
         self._at_xy = at_xy
         self._had_depth = False
         self._model: Model
@@ -33,15 +34,15 @@ class Scanner:
         """The frame's `object_from_camera`; None if the object was not found and nothing fused."""
         self.frames += 1
         if not self.frames_tracked:
-            return self._start(frame)
+            self._had_depth |= bool(frame.depth_m.any())
+            return self._start(frame, self._choose(segment(frame), frame))
         match = self._tracker.track(frame)
         if match is None:
             return None
-        pose, reference = match.object_from_camera, match.reference
-        known_m = transform(
-            inverse(pose) @ reference.object_from_camera, reference.samples.points_m
-        )
-        return self._fuse(match.sighting, pose, known_m)
+        pose, known_m = match.object_from_camera, match.known_m
+        if self._model.extent.is_supported or self._is_scene:
+            return self._fuse(match.sighting, pose, self._pieces(match.sighting, pose, known_m))
+        return self._add_unsupported(frame, match.sighting, pose, known_m)
 
     def coverage(self) -> Coverage:
         """So far, with `look_from` in the frame of the last camera that saw the object."""
@@ -55,11 +56,27 @@ class Scanner:
 
     def finish(self) -> Scan:
         self._check_tracking()
-        return self._model.finish(self.frames, self.frames_tracked)
+        scan = self._model.finish(self.frames, self.frames_tracked)
+        # An object may leave once it has shown all its sides.
+        if scan.coverage.look_from is not None:
+            self._require_tracked(_MIN_TRACKED_SHARE * (self.frames - self._first_frame))
+        return scan
 
-    def _start(self, frame: Frame) -> Array | None:
-        self._had_depth |= bool(frame.depth_m.any())
-        chosen = self._choose(segment(frame), frame)
+    def _add_unsupported(
+        self, frame: Frame, sighting: Sighting, pose: Array, known_m: Array
+    ) -> Array | None:
+        """With no plane to keep a table out, each frame is segmented in full."""
+        segments = segment(frame)
+        candidates = [sighting.pixels_at(found.points_m) for found in segments]
+        pieces = sighting.pieces_among(candidates, known_m)
+        if pieces and self.frames_tracked < _MAX_RESTARTED_FRAMES:
+            for found, pixels in zip(segments, candidates, strict=True):
+                if pixels is pieces[0] and found.support:
+                    self.frames_tracked = 0
+                    return self._start(frame, [found])
+        return self._fuse(sighting, pose, pieces)
+
+    def _start(self, frame: Frame, chosen: list[Segment]) -> Array | None:
         if not chosen:
             return None
         pose = level_frame(chosen[0])
@@ -72,7 +89,8 @@ class Scanner:
             return None
         self._model = Model(extent, voxel_size_m(extent, sighting, float(chosen[0].position_m[2])))
         self._tracker = Tracker(self._model, frame, pose)
-        return self._fuse(sighting, pose, points_m)
+        self._first_frame = self.frames
+        return self._fuse(sighting, pose, self._pieces(sighting, pose, points_m))
 
     def _choose(self, segments: list[Segment], frame: Frame) -> list[Segment]:
         x, y = self._at_xy or (frame.intrinsics.width // 2, frame.intrinsics.height // 2)
@@ -91,8 +109,7 @@ class Scanner:
             )
         return nearest
 
-    def _fuse(self, sighting: Sighting, pose: Array, known_m: Array) -> Array | None:
-        pieces = self._pieces(sighting, pose, known_m)
+    def _fuse(self, sighting: Sighting, pose: Array, pieces: list[Array]) -> Array | None:
         if not pieces:
             return None
         self._model.fuse(self._model.keep(sighting, pose, pieces))
@@ -100,14 +117,7 @@ class Scanner:
         return pose
 
     def _pieces(self, sighting: Sighting, pose: Array, known_m: Array) -> list[Array]:
-        """The segments that hold a fair share of the known points, the one with most first."""
-        hits = np.bincount(sighting.pixels_at(known_m), minlength=sighting.view.mask.size)
-        counted = [(hits[pixels].sum(), pixels) for pixels in sighting.candidates(pose)]
-        counted.sort(key=lambda pair: -pair[0])
-        if not counted or counted[0][0] == 0:
-            return []
-        density = counted[0][0] / len(counted[0][1])
-        return [pixels for count, pixels in counted if count > 0.4 * density * len(pixels)]
+        return sighting.pieces_among(sighting.candidates(pose), known_m)
 
     def _check_tracking(self) -> None:
         if not self._had_depth:
@@ -118,7 +128,10 @@ class Scanner:
             raise FirstsightError(
                 "no object is in view", "stand one on a flat surface, 0.2 to 1.5 m from the camera"
             )
-        if self.frames_tracked < min(_MIN_TRACKED_FRAMES, self.frames):
+        self._require_tracked(min(_MIN_TRACKED_FRAMES, self.frames))
+
+    def _require_tracked(self, least: float) -> None:
+        if self.frames_tracked < least:
             raise FirstsightError(
                 f"the object was followed in only {self.frames_tracked} of {self.frames} frames",
                 "film one object without cuts, turning by 20 degrees or less between frames",

@@ -44,9 +44,12 @@ class SceneScanner(Scanner):
         """One at a time, so that only one object's fine volume is in memory."""
         self._check_tracking()
         self._model.keyframes.refine(self._model.extent.centre_m)
-        keyframes = self._model.keyframes.frames
+        keyframes, is_supported = self._model.keyframes.frames, self._model.extent.is_supported
+        self._model.volume.clear()
         for glimpses in _glimpses(keyframes, [find_segments(k.sighting.frame) for k in keyframes]):
-            if len(glimpses) >= min(_MIN_VIEWS, len(keyframes)):
+            # A chair behind the table seldom seems to stand on anything.
+            stands = np.mean([g.support_m is not None for g in glimpses]) > 0.5
+            if len(glimpses) >= min(_MIN_VIEWS, len(keyframes)) and (stands or not is_supported):
                 yield self._scan(glimpses)
 
     def _scan(self, glimpses: list[_Glimpse]) -> SceneObject:
@@ -58,8 +61,8 @@ class SceneScanner(Scanner):
         foot_m = np.append(centre_m[:2], np.median(heights_m) if heights_m else centre_m[2])
         extent, model = Extent.around(seen_m - foot_m, bool(heights_m)), None
         try:
-            # The nearest view sets the voxel size.
-            for glimpse in sorted(glimpses, key=lambda g: g.points_m[:, 2].mean()):
+            # The fullest view comes first, and sets the voxel size.
+            for glimpse in sorted(glimpses, key=lambda g: -len(g.points_m)):
                 own_pose = shift(-foot_m) @ glimpse.keyframe.object_from_camera
                 sighting = look(glimpse.keyframe.sighting.frame, own_pose, extent)
                 if sighting and len(pixels := np.unique(sighting.pixels_at(glimpse.points_m))):
@@ -68,7 +71,10 @@ class SceneScanner(Scanner):
                     model.keep(sighting, own_pose, [pixels])
             if model is None:
                 raise FirstsightError("too little of the object was seen", "move closer")
-            return SceneObject(centre_m, model.finish(self.frames, self.frames_tracked))
+            scan = model.finish(len(self._model.keyframes.frames), len(glimpses))
+            if len(scan.crops) < min(_MIN_VIEWS, scan.frames):
+                raise FirstsightError("the object was seldom seen whole", "film it from all round")
+            return SceneObject(centre_m, scan)
         except FirstsightError as error:
             return SceneObject(centre_m, error)
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+import cv2
 import numpy as np
 
 from ..frames import Array, Frame
@@ -14,6 +15,7 @@ from .view import View, make_view
 
 _MARGIN_M = 0.035  # room for motion, and for sides not seen yet
 _CIRCLE = np.array([(np.cos(a), np.sin(a)) for a in np.arange(12) * np.pi / 6])
+_MIN_KNOWN_SHARE = 0.25
 _MIN_SUPPORT_POINTS = 20
 _RIDGE = np.diag([1e-3, 1e-3, 0])
 
@@ -78,6 +80,23 @@ class Sighting:
         slack_m = 0.004 + 3 * surface.noise_m(points_m[:, 2])
         agrees = np.abs(surface.depth_m[rows, columns] - points_m[:, 2]) < slack_m
         return np.asarray((rows * width + columns)[agrees & self.view.mask[rows, columns]])
+
+    def pieces_among(self, candidates: list[Array], known_m: Array) -> list[Array]:
+        """The candidates that the known points of the object fall on, the one with most first.
+
+        A candidate that is mostly new is a neighbour that the object touches, not the object.
+        """
+        near: Array = np.zeros(self.view.mask.shape, np.uint8)
+        near.flat[self.pixels_at(known_m)] = 1
+        spacing = round(np.sqrt(np.count_nonzero(self.view.mask) / max(len(known_m), 1)))
+        near = cv2.dilate(near, np.ones((2 * min(spacing, 4) + 1,) * 2, np.uint8)).ravel()
+        counted = sorted(((np.count_nonzero(near[c]), c) for c in candidates), key=lambda p: -p[0])
+        if not counted or counted[0][0] == 0:
+            return []
+        (count, best), *others = counted
+        if count < _MIN_KNOWN_SHARE * len(best):
+            return [best[near[best] > 0]]
+        return [best, *(pixels for count, pixels in others if count > 0.5 * len(pixels))]
 
     def candidates(self, object_from_camera: Array) -> list[Array]:
         """The flat pixel indices of each object in the view."""

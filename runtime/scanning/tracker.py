@@ -22,6 +22,7 @@ _FRESH_RAD, _FRESH_FRAMES = np.radians(9), 8
 _BIG_STEP_RAD = np.radians(6)
 _TURNS_RAD = np.radians([0, 15, -15, 30, -30, 45, -45])
 _SHIFTS_M = (0.008, -0.008, 0.016, -0.016, 0.026, -0.026)
+_SAME_HUE, _SAME_BRIGHTNESS = 0.2, 0.6  # as logarithms of ratios
 _CONFIDENT_SCORE = 0.6
 _SEARCHED_SEGMENTS, _SEARCHED_KEYFRAMES = 3, 12
 _BETTER = 0.02  # by which a less expected pose must win: symmetric objects tie
@@ -33,6 +34,12 @@ class Match:
     object_from_camera: Array
     fit: Fit
     reference: Reference
+
+    @property
+    def known_m(self) -> Array:
+        """The reference's samples, in this camera's frame."""
+        camera_from_reference = inverse(self.object_from_camera) @ self.reference.object_from_camera
+        return transform(camera_from_reference, self.reference.samples.points_m)
 
 
 class Tracker:
@@ -55,7 +62,11 @@ class Tracker:
             match = _best([*([match] if match else []), *self._search(frame)])
         if match is not None:
             match = self._settle(_unstuck(match))
-        if match is None or not _is_right(match.fit, self._is_lost):
+        if (
+            match is None
+            or not _is_right(match.fit)
+            or (self._is_lost and not self._is_same(match))
+        ):
             self._own_motion, self._is_lost = np.eye(4), True
             return None
         own_motion = match.object_from_camera @ inverse(self._pose)
@@ -117,12 +128,24 @@ class Tracker:
         ):
             prediction = self._predict(pose, match.sighting.view.surface.intrinsics)
         settled = _exact(prediction, match)
-        if _is_right(settled.fit, False) and prediction is not self._prediction:
+        if _is_right(settled.fit) and prediction is not self._prediction:
             self._prediction, self._prediction_age = prediction, 0
-        if settled.fit.score >= _CONFIDENT_SCORE:
+        # If little of the model shows, the last frame may be a sliver that would fit anything.
+        is_in_view = settled.fit.matched + settled.fit.contradicted + settled.fit.hidden > 0.4
+        if settled.fit.score >= _CONFIDENT_SCORE or self._is_lost or not is_in_view:
             return settled
         # As a loop closes, drift doubles the model. The last frame still fits; refinement mends it.
         return max(settled, _exact(match.reference, match), key=lambda each: each.fit.score)
+
+    def _is_same(self, match: Match) -> bool:
+        """Finding an object again takes more proof than following it."""
+        fit = match.fit
+        if fit.matched < max(0.5, 4 * fit.hidden) or fit.texture_agreement < 0.55:
+            return False
+        # Texture says nothing of a plain or small object, so its mean colour must fit too.
+        seen = _log_color(match.sighting, match.sighting.pixels_at(match.known_m))
+        shifts = [seen - _log_color(k.sighting, k.own_pixels) for k in self._model.keyframes.frames]
+        return any(np.ptp(s) < _SAME_HUE and abs(s.mean()) < _SAME_BRIGHTNESS for s in shifts)
 
     def _predict(self, pose: Array, intrinsics: Intrinsics) -> Reference:
         depth_m, color_rgb = predict(self._model.volume, pose, intrinsics)
@@ -197,10 +220,10 @@ def _best(matches: list[Match]) -> Match | None:
     return best
 
 
-def _is_right(fit: Fit, is_recovering: bool) -> bool:
-    """Finding an object again takes more proof than following it."""
-    if fit.contradicted > 0.5 * fit.matched:
-        return False
-    if is_recovering:
-        return fit.matched > 0.5 and fit.texture_agreement > 0.55
-    return fit.matched > 0.25 and fit.texture_agreement > 0.3
+def _log_color(sighting: Sighting, pixels: Array) -> Array:
+    colors_rgb = sighting.color_rgb.reshape(-1, 3).take(pixels, axis=0)
+    return np.asarray(np.log(16 + colors_rgb.sum(axis=0) / max(len(pixels), 1)))
+
+
+def _is_right(fit: Fit) -> bool:
+    return fit.matched > max(0.25, 2 * fit.contradicted) and fit.texture_agreement > 0.3

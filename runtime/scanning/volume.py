@@ -25,18 +25,16 @@ class Volume:
         self.voxel_m = voxel_m
         self.origin_m = np.asarray(bounds_m[0], np.float64)
         shape = np.ceil((bounds_m[1] - bounds_m[0]) / (voxel_m * BLOCK)).astype(int)
-        self.slots = np.full(shape, -1, np.int32)  # each block's row in the arrays below
+        self.slots = np.empty(shape, np.int32)  # each block's row in the arrays of `clear`
+        self.clear()
+
+    def clear(self) -> None:
+        self.slots[:] = -1
         self.count = 0
         self.blocks = np.zeros((MAX_BLOCKS, 3), np.int32)
         self.distance = np.zeros((MAX_BLOCKS, BLOCK_VOXELS), np.float32)  # in voxels
         self.weight = np.zeros((MAX_BLOCKS, BLOCK_VOXELS), np.float32)
         self.color = np.zeros((MAX_BLOCKS, BLOCK_VOXELS), np.uint32)  # red, green, blue, count
-
-    def clear(self) -> None:
-        for field in (self.distance, self.weight, self.color):
-            field[: self.count] = 0
-        self.slots[:] = -1
-        self.count = 0
 
     def grid_from_camera(self, object_from_camera: Array) -> Array:
         """Not rigid: the grid's unit is one voxel."""

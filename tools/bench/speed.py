@@ -10,11 +10,13 @@ from collections.abc import Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
 
+import cv2
 import numpy as np
 
 from firstsight.export.encoders import load_encoder, recipe_named
 from firstsight.runtime.capture.folder import write_folder
 from firstsight.runtime.capture.meshes import read_mesh
+from firstsight.runtime.frames import Array
 from firstsight.runtime.geometry import back_project
 from firstsight.runtime.memory.store import Memory
 from firstsight.runtime.mesh import Mesh
@@ -114,15 +116,21 @@ def _whole_scan(truth: Placed, shots: list[Shot]) -> Race:
         *over_table(peer_mesh.vertices_m, peer_mesh.triangles), truth, shots
     )
     tracked = json.loads(printed.splitlines()[-1])["frames_tracked"]
-    height_error_mm = 1000 * abs(float(our_mesh.bounds_m[1, 2] - truth.mesh.size_m[2]))
-    is_right = tracked == len(shots) and height_error_mm < 2
+    # The file has no pose, so its footprint and height are compared, whichever way it is turned.
+    size_error_mm = 1000 * float(np.abs(_size_m(our_mesh) - _size_m(truth.mesh)).max())
+    is_right = tracked == len(shots) and size_error_mm < 5
     is_right &= peer_accuracy.completeness > _MIN_PEER_COMPLETENESS
     checks = {
-        "ours": {"frames_tracked": tracked, "height_error_mm": round(height_error_mm, 2)},
+        "ours": {"frames_tracked": tracked, "size_error_mm": round(size_error_mm, 2)},
         "peer": asdict(peer_accuracy),
     }
     work = f"scan process, {len(shots)} frames"
     return Race(work, "Open3D dense SLAM", ours_ms, peer_ms, 3, is_right, checks)
+
+
+def _size_m(mesh: Mesh) -> Array:
+    width_m = 2 * cv2.minEnclosingCircle(mesh.vertices_m[:, :2].copy())[1]
+    return np.array([width_m, mesh.size_m[2]])
 
 
 def _timed(module: str, *arguments: object) -> tuple[float, str]:

@@ -64,9 +64,9 @@ def scan_accuracy(scan: Scan, truth: Placed, shots: list[Shot]) -> Accuracy:
 
 
 def _seen_points_m(shots: list[Shot]) -> Array:
-    """One true point for each square millimetre or so that any frame had depth for."""
+    """One true point for each square millimetre or so that the frames had depth for."""
     seen_m = []
-    for shot in shots[:: len(shots) // 36 + 1]:
+    for shot in shots[:: max(len(shots) // 60, 1)]:
         rows, columns = np.nonzero((shot.labels == 1) & (shot.frame.depth_m > 0))
         depths_m = shot.true_depth_m[rows, columns]
         points_m = back_project(rows, columns, depths_m, shot.frame.intrinsics)

@@ -48,6 +48,10 @@ def scan(
         raise FirstsightError("--at picks one object, and --all every one", "drop one of them")
     if masks and not everything:
         raise FirstsightError("--masks parts the objects of a whole scene", "add --all")
+    if everything and (first := output.with_stem(f"{output.stem}-1")).exists():
+        raise FirstsightError(
+            f"{first} is from another scan", "choose another name, or remove them"
+        )
     recording = open_recording(source)
 
     def save(result: "Scan", path: Path, **extra: object) -> None:
@@ -131,6 +135,7 @@ def summary(result: "Scan") -> dict[str, Any]:
         "frames": result.frames,
         "frames_tracked": result.frames_tracked,
         **_seen(result.coverage),
+        "supported": result.is_supported,
         "agreement": round(result.agreement, 3),
         "size_m": [round(side_m, 4) for side_m in result.mesh.size_m.tolist()],
     }
