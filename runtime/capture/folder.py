@@ -1,5 +1,6 @@
 """RGB-D folders, as Open3D lays them out."""
 
+import os
 from collections import deque
 from collections.abc import Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -56,8 +57,9 @@ def open_folder(folder: Path) -> Recording:
 
     def frames() -> Generator[Frame, None, None]:
         # Decoding takes as long as tracking, so the next frames decode while this one is used.
+        # On Linux, nice lowers one thread: the kernels' threads then never wait for the decoder.
         ahead: deque[Future[Frame]] = deque()
-        with ThreadPoolExecutor(1) as decoder:
+        with ThreadPoolExecutor(1, initializer=os.nice, initargs=(5,)) as decoder:
             for index, (color, depth) in enumerate(zip(colors, depths, strict=True)):
                 _check_headers(color, depth, intrinsics)
                 ahead.append(decoder.submit(read, index))

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from ..frames import Array, Intrinsics
-from ..kernels import inline, kernel, parallel_kernel, prange
+from ..kernels import inline, kernel
 
 _WORKING_WIDTH = 320
 _RADIUS = 2
@@ -112,7 +112,7 @@ def _padded_nearness(depth_m: Array, factor: int) -> Array:
     return nearness
 
 
-@parallel_kernel
+@kernel
 def _fit_patches(
     nearness: Array, pinhole: tuple[float, ...], noise_at_1_m: float
 ) -> tuple[Array, Array]:
@@ -120,7 +120,7 @@ def _fit_patches(
     height, width = nearness.shape[0] - 2 * _RADIUS, nearness.shape[1] - 2 * _RADIUS
     points_m = np.empty((height, width, 3), np.float32)
     normals = np.empty((height, width, 3), np.float32)
-    for y in prange(height):
+    for y in range(height):
         # Fresh, planar rows: the compiler vectorises only what it can prove not to overlap.
         sums, fitted = np.zeros((9, width), np.float32), np.empty((6, width), np.float32)
         centres = nearness[y + _RADIUS, _RADIUS:-_RADIUS]

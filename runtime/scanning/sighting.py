@@ -44,6 +44,10 @@ class Extent:
         return np.asarray((self.low_m + self.high_m) / 2)
 
     @property
+    def longest_m(self) -> float:
+        return float((self.high_m - self.low_m).max())
+
+    @property
     def radius_m(self) -> float:
         """Of the upright cylinder round the box, which holds it however it is turned."""
         return float(np.linalg.norm((self.high_m - self.low_m)[:2]) / 2)
