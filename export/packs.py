@@ -12,6 +12,7 @@ from msgspec.structs import replace as changed
 from firstsight.runtime.crops import Crop
 from firstsight.runtime.errors import FirstsightError
 from firstsight.runtime.frames import Array
+from firstsight.runtime.recognition.description import patch_cover
 from firstsight.runtime.recognition.encoder import Encoder
 from firstsight.runtime.recognition.installation import check_target, install
 from firstsight.runtime.recognition.pack import (
@@ -85,9 +86,11 @@ def _write(folder: Path, kind: str, content: bytes) -> str:
     return sha256
 
 
-def _cosine(actual: tuple[Array, Array], expected: tuple[Array, Array]) -> float:
-    """The worse of the two outputs: the whole crop's vector, and the patches' on average."""
-    return float(np.min([(a * b).sum(-1).mean() for a, b in zip(actual, expected, strict=True)]))
+def _cosine(crop: Crop, actual: tuple[Array, Array], expected: tuple[Array, Array]) -> float:
+    """The worse of the two outputs. Patches of the blank background are never used."""
+    cover = patch_cover(crop, len(expected[1])).ravel()
+    patches = np.average((actual[1] * expected[1]).sum(axis=1), weights=cover)
+    return float(np.min([actual[0] @ expected[0], patches]))
 
 
 def _checked(
@@ -100,7 +103,7 @@ def _checked(
         actual = [encoder.run(crop) for crop in pictures]
     except FirstsightError as error:
         raise FirstsightError(f"{drifted} ({error.cause})", _DRIFT_FIX) from error
-    cosines = np.nan_to_num([_cosine(*pair) for pair in zip(actual, expected, strict=True)])
+    cosines = np.nan_to_num(list(map(_cosine, pictures, actual, expected)))
     mean, worst = float(cosines.mean()), float(cosines.min())
     least_mean, least_worst = _LEAST_COSINES[precision]
     if mean < least_mean or worst < least_worst:

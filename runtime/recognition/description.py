@@ -20,10 +20,16 @@ class Description:
     width_m: float | None
 
 
+def patch_cover(crop: Crop, patches: int) -> Array:
+    """The object's share of each cell of the square grid."""
+    side = round(patches**0.5)
+    return cv2.resize(crop.mask.astype(np.float32), (side, side), interpolation=cv2.INTER_AREA)
+
+
 def describe(crop: Crop, features: Array, tokens: Array) -> Description:
     """`tokens` has a row of PATCH_LENGTH for each cell of a square grid over the crop."""
-    grid = (round(len(tokens) ** 0.5),) * 2
-    cover = cv2.resize(crop.mask.astype(np.float32), grid, interpolation=cv2.INTER_AREA)
+    cover = patch_cover(crop, len(tokens))
+    grid = cover.shape
     color_rgb = cv2.resize(crop.color_rgb, grid, interpolation=cv2.INTER_AREA).reshape(-1, 3)
     chosen = np.flatnonzero(cover >= min(0.5, cover.max()))
     if crop.is_unmasked:
