@@ -5,7 +5,7 @@ from firstsight.tools.simulation.objects import generate_object
 
 
 def test_each_race_has_two_right_outputs(firstsight):
-    races = firstsight.json("bench", "speed", "--frames", 90)
+    races = firstsight.json("bench", "speed")
     assert len(races) == 4 and all(race["is_right"] for race in races)
 
 

@@ -14,6 +14,7 @@ from torchvision.models.detection import (
 from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
 
 from firstsight.export.masks import export_masks, load_mask_rcnn
+from firstsight.runtime.capture.folder import write_folder
 from firstsight.runtime.errors import FirstsightError
 from firstsight.runtime.perception.segmentation import segment
 from firstsight.runtime.recognition.installation import check_target, import_pack
@@ -91,6 +92,17 @@ def test_masks_are_scaled_back_to_the_picture(pack, frames):
 def test_segmentation_takes_the_masks(pack, frames):
     (found,) = segment(frames[0], MaskModel(pack)(frames[0].color_rgb)[:1])
     assert found.box_xyxy == segment(frames[0])[0].box_xyxy
+
+
+def test_a_scene_is_scanned_with_a_mask_model(firstsight, pack, tmp_path):
+    box = place(generate_object(0))
+    write_folder(
+        SimulatedCamera().film([box], orbit(box.centre_m, 6, turns=0.1)), tmp_path / "film"
+    )
+    command = "scan", tmp_path / "film", "--all", "-o", tmp_path / "thing.ply", "--masks"
+    assert "nowhere" in firstsight.refuses(*command, "nowhere")
+    (found,) = firstsight.json(*command, pack.folder)
+    assert found["size_m"][2] == pytest.approx(box.mesh.size_m[2], abs=0.005)
 
 
 def test_a_picture_may_hold_no_instance(copy, frames):
