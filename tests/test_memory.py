@@ -55,17 +55,17 @@ def path(home):
 
 @pytest.fixture
 def memory(path):
-    with Memory(path) as memory:
-        memory.add("mug", views(1), encoder_id="e", meshes=[b"a mesh"])
-        memory.add("box", views(2, 2, "photo"), encoder_id="e")
-        yield memory
+    memory = Memory(path)
+    memory.add("mug", views(1), encoder_id="e", meshes=[b"a mesh"])
+    memory.add("box", views(2, 2, "photo"), encoder_id="e")
+    yield memory
 
 
 def test_a_new_home_reads_as_empty_and_is_not_written_to(path, home):
-    with Memory(path) as memory:
-        memory.require_encoder("any")
-        gallery = memory.gallery("any")
-        assert memory.entries() == []
+    memory = Memory(path)
+    memory.require_encoder("any")
+    gallery = memory.gallery("any")
+    assert memory.entries() == []
     assert (gallery.names, gallery.offsets.tolist(), len(gallery.features)) == ([], [0], 0)
     assert check(path) == Totals(0, 0, 0)
     assert not home.exists()

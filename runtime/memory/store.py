@@ -76,12 +76,6 @@ class Memory:
         self.path = path
         format_of(path)  # refuses an unusable file before the caller starts any long work
 
-    def __enter__(self) -> Memory:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        pass
-
     def add(
         self, name: str, views: Sequence[View], *, encoder_id: str, meshes: Sequence[bytes] = ()
     ) -> int:

@@ -66,8 +66,9 @@ class SceneScanner(Scanner):
                 own_pose = shift(-foot_m) @ glimpse.keyframe.object_from_camera
                 sighting = look(glimpse.keyframe.sighting.frame, own_pose, extent)
                 if sighting and len(pixels := np.unique(sighting.pixels_at(glimpse.points_m))):
-                    voxel_m = voxel_size_m(extent, sighting, float(glimpse.points_m[:, 2].mean()))
-                    model = model or Model(extent, voxel_m)
+                    if model is None:
+                        distance_m = float(glimpse.points_m[:, 2].mean())
+                        model = Model(extent, voxel_size_m(extent, sighting, distance_m))
                     model.keep(sighting, own_pose, [pixels])
             if model is None:
                 raise FirstsightError("too little of the object was seen", "move closer")
