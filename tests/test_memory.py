@@ -505,7 +505,14 @@ def test_the_commands(memory, firstsight, tmp_path):
     firstsight.json("memory", "forget", "box")
     assert "no object 'box'" in firstsight.refuses("memory", "forget", "box")
     assert firstsight.json("memory", "list") == [
-        {"name": "cup", "views": 6, "origin": "local", "provisional": False, "partial": False}
+        {
+            "name": "cup",
+            "views": 6,
+            "clouds": 0,
+            "origin": "local",
+            "provisional": False,
+            "partial": False,
+        }
     ]
     firstsight.json("memory", "restore", file)
     assert name in firstsight.run("memory", "list").stdout

@@ -75,14 +75,13 @@ def render_parts(
 def store_parts(
     parts: list[Part], renders: list[Part], encoder: Encoder, memory: Memory, receipt: str
 ) -> list[Learned]:
-    encoder_id, additions = encoder.pack.manifest.encoder_id, []
+    encoder_id, additions, shown = encoder.pack.manifest.encoder_id, [], []
     for part, rendered in zip(parts, renders, strict=True):
         views = _views(rendered, encoder) + _views(part, encoder)
         if part.name is None:
             memory.add_to_owners(part.meshes[0], views, encoder_id=encoder_id)
             return []
         additions.append(Addition(part.name, views, encoder_id, part.meshes))
-    return [
-        Learned(each.name, views, Counter(view.origin for view in each.views))
-        for each, views in zip(additions, memory.add_all(additions, receipt), strict=True)
-    ]
+        shown.append(Counter(view.origin for view in views))
+    counts = memory.add_all(additions, receipt)
+    return [*map(Learned, (each.name for each in additions), counts, shown)]

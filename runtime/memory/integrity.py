@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from .clouds import clouds_of
 from .database import Connection, counters, damaged, reading
 from .rows import is_intact
 from .summaries import stored_summary, summary_of_views
@@ -31,7 +32,7 @@ def check(path: Path) -> Totals:
             listed = ", ".join(problems[:_MAX_LISTED])
             raise damaged(path, f"{listed}, and {more} more" if more > 0 else listed)
         counters(db, path)
-        counts = "SELECT count(*), total(view_count), total(mesh_count) FROM objects"
+        counts = "SELECT count(*), total(view_count + cloud_count), total(mesh_count) FROM objects"
         return Totals(*map(int, db.execute(counts).fetchone()))
 
 
@@ -45,19 +46,28 @@ def _structure_problems(db: Connection) -> Iterator[str]:
 
 
 def _content_problems(db: Connection) -> Iterator[str]:
-    objects = db.execute(
-        "SELECT id, name, view_count, mesh_count, summary_key FROM objects"
-    ).fetchall()
     match db.execute("SELECT encoder_id, feature_length FROM encoder").fetchone():
         case (str(), int(length)) if length > 0:
-            for object_id, name, view_count, mesh_count, key in objects:
-                faults = {
-                    *_view_faults(db, object_id, view_count, length),
-                    *_mesh_faults(db, object_id, mesh_count),
-                } or {*_summary_faults(db, object_id, key)}
-                yield from (f"{name!r} has {fault}" for fault in sorted(faults))
-        case _ if objects:
+            pass
+        case _ if db.execute("SELECT 1 FROM objects WHERE view_count").fetchone():
             yield "it does not say which encoder made its vectors"
+            return
+        case _:
+            length = 0
+    for object_id, name, view_count, mesh_count, cloud_count, key in db.execute(
+        "SELECT id, name, view_count, mesh_count, cloud_count, summary_key FROM objects"
+    ).fetchall():
+        clouds = [cloud is not None for cloud in clouds_of(db, object_id)]
+        meshes = db.execute("SELECT content, sha256 FROM meshes WHERE object_id = ?", (object_id,))
+        faults = {
+            *_faults("mesh", "meshes", [is_intact(*row) for row in meshes], mesh_count),
+            *_faults("cloud", "clouds", clouds, cloud_count),
+        }
+        has_crops = db.execute("SELECT 1 FROM views WHERE object_id = ?", (object_id,)).fetchone()
+        if view_count or has_crops or not clouds:
+            faults |= {*_view_faults(db, object_id, view_count, length)}
+            faults = faults or {*_summary_faults(db, object_id, key)}
+        yield from (f"{name!r} has {fault}" for fault in sorted(faults))
 
 
 def _view_faults(db: Connection, object_id: int, count: int, length: int) -> Iterator[str]:
@@ -87,10 +97,8 @@ def _summary_faults(db: Connection, object_id: int, key: object) -> Iterator[str
         yield "a missing or changed summary"
 
 
-def _mesh_faults(db: Connection, object_id: int, count: int) -> Iterator[str]:
-    meshes = db.execute("SELECT content, sha256 FROM meshes WHERE object_id = ?", (object_id,))
-    intact = [is_intact(content, digest) for content, digest in meshes]
+def _faults(one: str, many: str, intact: list[bool], count: int) -> Iterator[str]:
     if not all(intact):
-        yield "a changed mesh"
+        yield f"a changed {one}"
     if len(intact) != count:
-        yield f"{len(intact)} of its {count} meshes"
+        yield f"{len(intact)} of its {count} {many}"

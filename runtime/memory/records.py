@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from hashlib import sha256
 from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
@@ -20,12 +21,27 @@ class View:
     width_m: float | None = None
     patches: bytes = b""  # read only for the few views that come close to a query
 
+    @property
+    def digest(self) -> bytes:
+        return sha256(self.crop_webp).digest()
+
+
+@dataclass(frozen=True)
+class CloudView:
+    content: bytes  # as Cloud.to_bytes packs it
+    describer_id: str
+    features: bytes  # little-endian float32
+
+    @property
+    def digest(self) -> bytes:
+        return sha256(self.content).digest()
+
 
 @dataclass(frozen=True)
 class Addition:
     name: str
-    views: Sequence[View]
-    encoder_id: str
+    views: Sequence[View | CloudView]
+    encoder_id: str  # of the views that are crops
     meshes: Sequence[bytes] = ()
     is_provisional: bool = False  # only a new object takes it
     is_partial: bool | None = None  # None leaves it as it is
@@ -47,14 +63,20 @@ class Gallery:
 @dataclass(frozen=True)
 class Entry:
     name: str
-    views: int
+    views: int  # crops and clouds
     origin: Literal["local", "update"]
     is_provisional: bool = False  # the robot named it, and nobody has renamed it
     is_partial: bool = False  # some sides have not been seen
+    clouds: int = 0
+
+    @property
+    def crops(self) -> int:
+        return self.views - self.clouds
 
     def to_json(self) -> dict[str, object]:
         flags = {"provisional": self.is_provisional, "partial": self.is_partial}
-        return {"name": self.name, "views": self.views, "origin": self.origin, **flags}
+        counts = {"views": self.views, "clouds": self.clouds}
+        return {"name": self.name, **counts, "origin": self.origin, **flags}
 
 
 @dataclass(frozen=True)
@@ -63,3 +85,4 @@ class Evidence:
     encoder_id: str
     views: list[View]
     meshes: list[bytes]
+    clouds: list[CloudView]

@@ -112,7 +112,7 @@ def _put_in_place(db: Connection, path: Path, encoder_id: str) -> None:
         "(SELECT length(features) / 2 FROM reencoded WHERE encoder_id = :to)",
         {"to": encoder_id},
     )
-    for (object_id,) in db.execute("SELECT id FROM objects").fetchall():
+    for (object_id,) in db.execute("SELECT id FROM objects WHERE view_count").fetchall():
         # A statement for each view, since SQLite keeps a statement's undo log in memory.
         own = db.execute("SELECT id FROM views WHERE object_id = ?", (object_id,)).fetchall()
         for (view_id,) in own:

@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
 from ..errors import FirstsightError
+from .clouds import add_cloud
 from .database import Connection, damaged
 from .names import check_name
-from .records import Addition, Entry, Origin, View
+from .records import Addition, CloudView, Entry, Origin, View
 
 if TYPE_CHECKING:
     from ..frames import Array
@@ -21,13 +22,17 @@ if TYPE_CHECKING:
 def add_to_object(db: Connection, path: Path, addition: Addition) -> int:
     from .vectors import to_blob
 
-    name, views, encoder_id = check_name(addition.name), addition.views, addition.encoder_id
+    name, encoder_id = check_name(addition.name), addition.encoder_id
     if addition.only_if_present and find_id(db, name) is None:
         return 0
-    if views or not addition.only_if_present:
-        _check_views(name, views)
-    length = feature_length(db, path, encoder_id) or views[0].features.size
-    db.execute("INSERT OR IGNORE INTO encoder VALUES (1, ?, ?)", (encoder_id, length))
+    if not (addition.views or addition.only_if_present):
+        raise FirstsightError(f"there are no views of {name!r}", "give a source that shows it")
+    views = [view for view in addition.views if isinstance(view, View)]
+    clouds = [view for view in addition.views if isinstance(view, CloudView)]
+    if views:
+        _check_views(views)
+        length = feature_length(db, path, encoder_id) or views[0].features.size
+        db.execute("INSERT OR IGNORE INTO encoder VALUES (1, ?, ?)", (encoder_id, length))
     db.execute(
         "INSERT OR IGNORE INTO objects (name, origin, is_provisional) VALUES (?, 'local', ?)",
         (name, bool(addition.is_provisional)),
@@ -40,21 +45,22 @@ def add_to_object(db: Connection, path: Path, addition: Addition) -> int:
         )
     new_views = sum(_add_view(db, object_id, v, to_blob(v.features, length)) for v in views)
     new_meshes = _add_meshes(db, object_id, addition)
-    return count_in(db, path, object_id, new_views, new_meshes)
+    new_clouds = sum(add_cloud(db, object_id, cloud) for cloud in clouds)
+    return count_in(db, path, object_id, new_views, new_meshes, new_clouds)
 
 
 def objects_of(db: Connection, path: Path) -> dict[int, Entry]:
     rows = db.execute(
-        "SELECT id, name, view_count, origin, is_provisional, is_partial FROM objects "
-        "ORDER BY name, origin"
+        "SELECT id, name, view_count + cloud_count, origin, is_provisional, is_partial, "
+        "cloud_count FROM objects ORDER BY name, origin"
     )
     objects = {
-        object_id: Entry(name, views, origin, bool(is_provisional), bool(is_partial))
-        for object_id, name, views, origin, is_provisional, is_partial in rows
+        object_id: Entry(name, views, origin, bool(is_provisional), bool(is_partial), clouds)
+        for object_id, name, views, origin, is_provisional, is_partial, clouds in rows
     }
     for entry in objects.values():
-        kinds = type(entry.name), type(entry.views), type(entry.origin)
-        if kinds != (str, int, str) or entry.views < 1:
+        kinds = type(entry.name), type(entry.views), type(entry.origin), type(entry.clouds)
+        if kinds != (str, int, str, int) or entry.views < 1 or min(entry.crops, entry.clouds) < 0:
             raise damaged(path, "an object's record is unreadable")
     return objects
 
@@ -107,9 +113,7 @@ def is_intact(content: object, digest: object) -> bool:
     return isinstance(content, bytes) and sha256(content).digest() == digest
 
 
-def _check_views(name: str, views: Sequence[View]) -> None:
-    if not views:
-        raise FirstsightError(f"there are no views of {name!r}", "give a source that shows it")
+def _check_views(views: Sequence[View]) -> None:
     for view in views:
         if view.origin not in get_args(Origin):
             raise FirstsightError(
@@ -138,6 +142,10 @@ def id_of(db: Connection, name: str) -> int:
 
 def drop(db: Connection, object_id: int) -> None:
     db.execute("DELETE FROM objects WHERE id = ?", (object_id,))
+    _drop_unused_encoder(db)
+
+
+def _drop_unused_encoder(db: Connection) -> None:
     db.execute("DELETE FROM encoder WHERE NOT EXISTS (SELECT 1 FROM views)")
 
 
@@ -162,7 +170,7 @@ def _add_view(db: Connection, object_id: int, view: View, blob: bytes) -> bool:
         "INSERT OR IGNORE INTO views "
         "(object_id, origin, width_m, crop_sha256, features_crc32, features) "
         "VALUES (?, ?, ?, ?, ?, ?)",
-        (object_id, view.origin, width_m, sha256(view.crop_webp).digest(), zlib.crc32(blob), blob),
+        (object_id, view.origin, width_m, view.digest, zlib.crc32(blob), blob),
     )
     if added.rowcount:
         db.execute("INSERT INTO crops VALUES (?, ?)", (added.lastrowid, view.crop_webp))
@@ -171,18 +179,28 @@ def _add_view(db: Connection, object_id: int, view: View, blob: bytes) -> bool:
     return bool(added.rowcount)
 
 
-def count_in(db: Connection, path: Path, object_id: int, views: int, meshes: int) -> int:
-    """Counts are added to, never recounted, so that a check can tell when rows were lost."""
-    if views or meshes:
+def count_in(
+    db: Connection, path: Path, object_id: int, views: int, meshes: int, clouds: int = 0
+) -> int:
+    """Counts are added to, never recounted, so that a check can tell when rows were lost.
+
+    Returns the object's crops and clouds together.
+    """
+    if views or meshes or clouds:
         db.execute(
-            "UPDATE objects SET view_count = view_count + ?, mesh_count = mesh_count + ? "
-            "WHERE id = ?",
-            (views, meshes, object_id),
+            "UPDATE objects SET view_count = view_count + ?, mesh_count = mesh_count + ?, "
+            "cloud_count = cloud_count + ? WHERE id = ?",
+            (views, meshes, clouds, object_id),
         )
-    (count,) = db.execute("SELECT view_count FROM objects WHERE id = ?", (object_id,)).fetchone()
-    if views and count:
+    count = "SELECT view_count, cloud_count FROM objects WHERE id = ?"
+    held_views, held_clouds = db.execute(count, (object_id,)).fetchone()
+    if views and held_views:
         resummarize(db, path, object_id)
-    return int(count)
+    elif views:
+        db.execute("DELETE FROM summaries WHERE object_id = ?", (object_id,))
+        db.execute("UPDATE objects SET summary_key = NULL WHERE id = ?", (object_id,))
+        _drop_unused_encoder(db)
+    return int(held_views + held_clouds)
 
 
 def resummarize(db: Connection, path: Path, object_id: int) -> None:

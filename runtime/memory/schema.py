@@ -86,4 +86,18 @@ STEPS = {
         -- Of the latest queued jobs that were stored. They outlive the objects.
         CREATE TABLE receipts (id INTEGER PRIMARY KEY, receipt TEXT NOT NULL);
     """,
+    "point clouds": """
+        ALTER TABLE objects ADD COLUMN cloud_count INTEGER NOT NULL DEFAULT 0;
+        CREATE TABLE clouds (
+            id INTEGER PRIMARY KEY,
+            object_id INTEGER NOT NULL REFERENCES objects ON DELETE CASCADE,
+            sha256 BLOB NOT NULL,
+            describer_id TEXT NOT NULL,
+            features_crc32 INTEGER NOT NULL,
+            features BLOB NOT NULL,
+            content BLOB NOT NULL,
+            UNIQUE (object_id, sha256)
+        );
+        CREATE INDEX clouds_by_content ON clouds (sha256);
+    """,
 }

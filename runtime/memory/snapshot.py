@@ -23,7 +23,7 @@ class Details:
 
 
 class Snapshot:
-    """Objects are in the order of their names, and views in the order of their storing.
+    """Objects that have crops, in the order of their names; views in the order of storing.
 
     A view that has been forgotten since is left out. One that is damaged is an error.
     """
@@ -38,7 +38,8 @@ class Snapshot:
         with reading(path) as db:
             self.length = feature_length(db, path, encoder_id)
             for object_id, name, key in db.execute(
-                "SELECT id, name, summary_key FROM objects ORDER BY name, origin"
+                "SELECT id, name, summary_key FROM objects WHERE view_count OR NOT cloud_count "
+                "ORDER BY name, origin"
             ):
                 summary = held.get(key) or stored_summary(db, object_id, key)
                 if not (summary and isinstance(name, str)):

@@ -14,11 +14,22 @@ from typing import get_args
 
 from ..errors import FirstsightError
 from . import rows
+from .clouds import clouds_of
 from .database import changing, counters, damaged, format_of, reading, rewrite
 from .names import check_name
-from .records import Addition, Entry, Evidence, Gallery, Origin, View
+from .records import Addition, CloudView, Entry, Evidence, Gallery, Origin, View
 
-__all__ = ["Addition", "Entry", "Evidence", "Gallery", "Memory", "Origin", "View", "check_name"]
+__all__ = [
+    "Addition",
+    "CloudView",
+    "Entry",
+    "Evidence",
+    "Gallery",
+    "Memory",
+    "Origin",
+    "View",
+    "check_name",
+]
 
 
 class Memory:
@@ -96,8 +107,8 @@ class Memory:
 
         with reading(self.path) as db:
             length = rows.feature_length(db, self.path, encoder_id)
-            objects = rows.objects_of(db, self.path)
-            offsets = np.cumsum([0, *(entry.views for entry in objects.values())], dtype=np.int64)
+            objects = {i: e for i, e in rows.objects_of(db, self.path).items() if e.crops}
+            offsets = np.cumsum([0, *(entry.crops for entry in objects.values())], dtype=np.int64)
             if objects and int(offsets[-1]) * length > self.path.stat().st_size:
                 raise damaged(self.path, "it counts more vectors than it can hold")
             features = np.empty((offsets[-1], length), np.float32)
@@ -130,7 +141,7 @@ class Memory:
             object_id = rows.id_of(db, name)
             entry = rows.objects_of(db, self.path)[object_id]
             encoder_id, length = rows.encoder_of(db, self.path)
-            features = np.empty((entry.views, length), np.float32)
+            features = np.empty((entry.crops, length), np.float32)
             view_ids, widths_m = rows.load_vectors(db, self.path, object_id, features)
             patches = [rows.patches_of(db, self.path, view_id) for view_id in view_ids]
             crops = db.execute(
@@ -141,8 +152,11 @@ class Memory:
             meshes = db.execute(
                 "SELECT content, sha256 FROM meshes WHERE object_id = ? ORDER BY id", (object_id,)
             ).fetchall()
-        if not all(rows.is_intact(row[0], row[1]) for row in crops + meshes) or any(
-            origin not in get_args(Origin) for *_, origin in crops
+            clouds = [cloud for cloud in clouds_of(db, object_id) if cloud]
+        if (
+            not all(rows.is_intact(row[0], row[1]) for row in crops + meshes)
+            or any(origin not in get_args(Origin) for *_, origin in crops)
+            or len(clouds) != entry.clouds
         ):
             raise damaged(self.path, f"the evidence for {entry.name!r} has changed")
         views = [
@@ -151,7 +165,7 @@ class Memory:
                 crops, features, widths_m, patches, strict=True
             )
         ]
-        return Evidence(entry, encoder_id, views, [content for content, _ in meshes])
+        return Evidence(entry, encoder_id, views, [content for content, _ in meshes], clouds)
 
     def rename(self, name: str, new_name: str) -> None:
         new_name = check_name(new_name)
@@ -174,10 +188,12 @@ class Memory:
             if source == target:
                 raise FirstsightError(f"{name!r} cannot be merged into itself", "name two objects")
             move = "UPDATE OR IGNORE {} SET object_id = ? WHERE object_id = ?"
-            views = db.execute(move.format("views"), (target, source)).rowcount
-            meshes = db.execute(move.format("meshes"), (target, source)).rowcount
+            moved = [
+                db.execute(move.format(table), (target, source)).rowcount
+                for table in ("views", "meshes", "clouds")
+            ]
             db.execute("DELETE FROM objects WHERE id = ?", (source,))  # with what both held
-            return rows.count_in(db, self.path, target, views, meshes)
+            return rows.count_in(db, self.path, target, *moved)
 
     def forget(self, name: str) -> bool:
         """False if the object is gone, but there was no room or no turn to wipe its last traces."""
@@ -190,18 +206,19 @@ class Memory:
             return False  # forgetting must work on a nearly full disk, where it makes room
         return True
 
-    def forget_views(self, name: str, crop_sha256s: Sequence[bytes]) -> int:
-        """Take back the views whose WebPs have these digests, and return how many are left.
+    def forget_views(self, name: str, digests: Sequence[bytes]) -> int:
+        """Take back the views that have these digests, and return how many are left.
 
         The object goes with its last view.
         """
         with changing(self.path) as db:
             object_id = rows.id_of(db, name)
-            removed = db.executemany(
-                "DELETE FROM views WHERE object_id = ? AND crop_sha256 = ?",
-                [(object_id, digest) for digest in crop_sha256s],
-            ).rowcount
-            left = rows.count_in(db, self.path, object_id, -removed, 0)
+            keys = [(object_id, digest) for digest in digests]
+            crops = db.executemany(
+                "DELETE FROM views WHERE object_id = ? AND crop_sha256 = ?", keys
+            )
+            clouds = db.executemany("DELETE FROM clouds WHERE object_id = ? AND sha256 = ?", keys)
+            left = rows.count_in(db, self.path, object_id, -crops.rowcount, 0, -clouds.rowcount)
             if not left:
                 rows.drop(db, object_id)
             return left

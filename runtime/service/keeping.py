@@ -3,7 +3,6 @@
 import threading
 from collections import Counter
 from dataclasses import dataclass, field, replace
-from hashlib import sha256
 
 from ..capture.mesh_bytes import mesh_from_bytes, mesh_to_bytes
 from ..config import Learning
@@ -150,7 +149,7 @@ class Keeper:
     def _note(self, track_id: int, name: str, addition: Addition, is_founder: bool) -> None:
         gifts = self._gifts[track_id] = self._gifts.pop(track_id, _Gifts())
         gifts.founded = name if is_founder else gifts.founded
-        digests = [sha256(view.crop_webp).digest() for view in addition.views]
+        digests = [view.digest for view in addition.views]
         gifts.digests.setdefault(name, []).extend(digests)
         if len(self._gifts) > _REMEMBERED_TRACKS:
             del self._gifts[next(iter(self._gifts))]

@@ -3,9 +3,11 @@
 import threading
 
 from ..errors import FirstsightError
+from ..frames import Frame
 from ..memory.database import reading
 from ..memory.rows import encoder_of
 from ..memory.store import Entry, Memory
+from ..perception.segmentation import Segment
 from ..recognition.description import Description
 from ..recognition.encoder import Encoder
 from ..recognition.recognizer import Answer, Recognizer
@@ -51,6 +53,9 @@ class Knowledge:
             self._loads += 1
             self._is_current = True
             return self._loads, version
+
+    def describe(self, frame: Frame, found: Segment) -> Description:
+        return self.encoder.encode(found.crop(frame))
 
     def judge(self, description: Description) -> Answer:
         with self._lock:

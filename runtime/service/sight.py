@@ -134,7 +134,7 @@ class Sight:
             waits.sort(key=lambda pair: -pair[0])
             chosen += [track for overdue_s, track in waits[:spare] if overdue_s > 0]
         for track in chosen:
-            description = self._knowledge.encoder.encode(track.segment.crop(frame))
+            description = self._knowledge.describe(frame, track.segment)
             labels[track.id].vote(track, description, self._knowledge.judge(description))
             self.encodings += 1
         return [_sighted(track, labels[track.id]) for track in tracks]
