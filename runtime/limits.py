@@ -1,5 +1,8 @@
 """The largest inputs that are accepted. docs/sources.md lists them for users."""
 
+MAX_CLOUD_BYTES = 512 * 2**20
+MAX_CLOUD_POINTS = 10_000_000
+MAX_CLOUD_SIDE_M = 100.0
 MAX_FRAME_PIXELS = 4096 * 2160
 MAX_PHOTO_PIXELS = 120_000_000
 MAX_FRAMES = 200_000

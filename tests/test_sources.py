@@ -269,8 +269,8 @@ def test_bad_photos(tmp_path):
         ([], ".", "holds no frames"),
         (["a.mp4"], "a.mp4", "not a kind of file"),
         (["a.jpg"], ".", "not a picture"),
-        (["a.pcd"], "a.pcd", "point cloud"),
-        (["a.pcd", "b.pcd"], ".", "point cloud"),
+        (["a.pcd"], "a.pcd", "not a point cloud"),
+        (["a.pcd", "b.obj"], ".", "both point clouds and b.obj"),
         (["a.obj", "b.stl"], ".", "name the files"),
     ],
 )

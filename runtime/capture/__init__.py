@@ -1,1 +1,1 @@
-"""Cameras, recordings and files, read as frames, photos and meshes."""
+"""Cameras, recordings and files, read as frames, photos, meshes and point clouds."""

@@ -18,7 +18,7 @@ def list_files(folder: Path, endings: Collection[str]) -> list[Path]:
             raise FirstsightError(
                 f"{folder} holds more than {MAX_FRAMES:,} files", "split it into smaller folders"
             )
-    return sorted(paths, key=_natural_order)
+    return sorted(paths, key=natural_order)
 
 
 def list_folders(folder: Path) -> list[Path]:
@@ -29,7 +29,7 @@ def list_folders(folder: Path) -> list[Path]:
     ]
 
 
-def _natural_order(path: Path) -> tuple[list[str | float], str]:
+def natural_order(path: Path) -> tuple[list[str | float], str]:
     # A name that is one decimal number is a time, where 1.25 comes before 1.5.
     if re.fullmatch(r"\d+\.\d+", path.stem):
         return ["", float(path.stem), ""], path.name

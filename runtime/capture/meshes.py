@@ -17,18 +17,20 @@ from .mesh_bytes import SCAN_COMMENT, mesh_from_bytes, mesh_to_bytes, mesh_to_pl
 
 __all__ = [
     "MESH_ENDINGS",
+    "METRES_PER_UNIT",
     "check_mesh_ending",
+    "check_unit",
     "mesh_from_bytes",
     "mesh_to_bytes",
     "mesh_to_ply",
-    "point_cloud_error",
+    "ply_faces",
     "read_mesh",
     "write_mesh",
 ]
 
 MESH_ENDINGS = (".ply", ".obj", ".glb", ".stl")
 
-_METRES_PER_UNIT = {"m": 1.0, "cm": 0.01, "mm": 0.001}
+METRES_PER_UNIT = {"m": 1.0, "cm": 0.01, "mm": 0.001}
 # The longest side that each unit is believed for. Large things are seldom drawn in centimetres.
 _USUAL_SIDES = {"m": (0.002, 2.5), "cm": (2.5, 60.0), "mm": (15.0, 2500.0)}
 _Z_UP_FROM_GLTF = np.array([[1, 0, 0, 0], [0, 0, -1, 0], [0, 1, 0, 0], [0, 0, 0, 1]], float)
@@ -38,8 +40,7 @@ _EXPORT_AGAIN = "export it again, as triangles and without compression"
 def read_mesh(path: Path, unit: str | None = None) -> Mesh:
     """`unit` is m, cm or mm; without it, the mesh's size must leave only one of them likely."""
     check_mesh_ending(path)
-    if unit is not None and unit not in _METRES_PER_UNIT:
-        raise FirstsightError(f"{unit!r} is not a known unit", "give --unit m, cm or mm")
+    check_unit(unit)
     if not path.is_file():
         raise FirstsightError(f"there is no file {path}", "check the path")
     if path.stat().st_size > MAX_MESH_BYTES:
@@ -70,22 +71,26 @@ def check_mesh_ending(path: Path) -> None:
         )
 
 
-def point_cloud_error(path: Path) -> FirstsightError:
-    return FirstsightError(
-        f"{path} is a point cloud, which is not supported yet",
-        "give a mesh with faces, a recording or photos",
-    )
+def check_unit(unit: str | None) -> None:
+    if unit is not None and unit not in METRES_PER_UNIT:
+        raise FirstsightError(f"{unit!r} is not a known unit", "give --unit m, cm or mm")
+
+
+def ply_faces(data: bytes) -> int:
+    """As many as the header declares."""
+    header = data[:65536].partition(b"end_header")[0]
+    faces = re.search(rb"[\r\n][ \t]*element\s+face\s+0*([1-9]\d{0,17})", header)
+    return int(faces[1]) if faces else 0
 
 
 def _declared_faces(path: Path, data: bytes) -> int:
     """As far as the file tells without being parsed; else 0."""
     ending = path.suffix.lower()
     if ending == ".ply":
-        header, ended, _ = data[:65536].partition(b"end_header")
-        faces = re.search(rb"element\s+face\s+0*([1-9]\d{0,17})", header)
-        if ended and not faces and re.search(rb"element\s+vertex\s+0*[1-9]", header):
-            raise point_cloud_error(path)
-        return int(faces[1]) if faces else 0
+        faces = ply_faces(data)
+        if not faces and b"end_header" in data[:65536]:
+            raise FirstsightError(f"{path} is a point cloud, not a mesh", "give a file with faces")
+        return faces
     if ending == ".obj":
         return data.count(b"\nf ")
     if ending == ".stl":
@@ -141,13 +146,13 @@ def _metres_per_unit(path: Path, side: float, unit: str | None) -> float:
             )
         (unit,) = likely
     low_m, high_m = MESH_SIDE_RANGE_M
-    side_m = side * _METRES_PER_UNIT[unit]
+    side_m = side * METRES_PER_UNIT[unit]
     if not low_m <= side_m <= high_m:
         raise FirstsightError(
             f"in {unit}, {path} is {side_m:.4g} m long, outside {low_m:g} to {high_m:g} m",
             "give another --unit, or scale the mesh",
         )
-    return _METRES_PER_UNIT[unit]
+    return METRES_PER_UNIT[unit]
 
 
 def _export(mesh: Mesh, ending: str) -> bytes:

@@ -4,26 +4,28 @@ from pathlib import Path
 
 from ..errors import FirstsightError
 from ..mesh import Mesh
+from .clouds import CLOUD_ENDINGS, Clouds, is_cloud_file, open_clouds
 from .folder import is_rgbd_folder, open_folder
 from .images import IMAGE_ENDINGS
 from .listing import list_files
-from .meshes import MESH_ENDINGS, point_cloud_error, read_mesh
+from .meshes import MESH_ENDINGS, read_mesh
 from .photos import Photos, open_photos
 from .recording import Mode, Recording
 
-__all__ = ["Mesh", "Photos", "Recording", "open_source"]
+__all__ = ["Clouds", "Mesh", "Photos", "Recording", "Source", "open_source"]
+
+Source = Recording | Photos | Mesh | Clouds
 
 _RECORDING_ENDINGS = (".db3", ".bag")
 _KINDS = (
     "give realsense, a .db3 or .bag recording, an RGB-D folder, "
-    "a mesh (.ply, .obj, .glb, .stl), a photo (.jpg, .png, .webp) or a folder of photos"
+    "a mesh (.ply, .obj, .glb, .stl), a point cloud (.pcd, .ply), a photo (.jpg, .png, .webp), "
+    "or a folder of clouds or photos"
 )
 
 
-def open_source(
-    source: str, *, unit: str | None = None, mode: Mode | None = None
-) -> Recording | Photos | Mesh:
-    """Refuses at once whatever can be refused without decoding. `unit` is a mesh's: m, cm, mm."""
+def open_source(source: str, *, unit: str | None = None, mode: Mode | None = None) -> Source:
+    """Refuses at once what can be refused without decoding. `unit` is a mesh's or a cloud's."""
     kind, _, serial = source.partition(":")
     if kind == "realsense":
         from .realsense import open_camera
@@ -37,28 +39,33 @@ def open_source(
     return _open_file(path, unit, mode or Mode())
 
 
-def _open_file(path: Path, unit: str | None, mode: Mode) -> Recording | Photos | Mesh:
+def _open_file(path: Path, unit: str | None, mode: Mode) -> Source:
     ending = path.suffix.lower()
     if ending in _RECORDING_ENDINGS:
         from .realsense import open_playback
 
         return open_playback(path, mode)
+    if is_cloud_file(path):
+        return open_clouds([path], unit)
     if ending in MESH_ENDINGS:
         return read_mesh(path, unit)
     if ending in IMAGE_ENDINGS:
         return open_photos([path])
-    if ending == ".pcd":
-        raise point_cloud_error(path)
     raise FirstsightError(f"{path} is not a kind of file that Firstsight reads", _KINDS)
 
 
-def _open_directory(folder: Path, unit: str | None, mode: Mode) -> Recording | Photos | Mesh:
+def _open_directory(folder: Path, unit: str | None, mode: Mode) -> Source:
     if is_rgbd_folder(folder):
         return open_folder(folder)
-    # These come before photos: pictures beside a mesh are its textures.
-    others = list_files(folder, (*MESH_ENDINGS, *_RECORDING_ENDINGS, ".pcd"))
-    if clouds := [path for path in others if path.suffix.lower() == ".pcd"]:
-        raise point_cloud_error(clouds[0])
+    # These come before photos: pictures beside a mesh are its textures, beside clouds previews.
+    others = list_files(folder, (*MESH_ENDINGS, *_RECORDING_ENDINGS, *CLOUD_ENDINGS))
+    if clouds := list(filter(is_cloud_file, others)):
+        if strangers := sorted(set(others) - set(clouds)):
+            raise FirstsightError(
+                f"{folder} holds both point clouds and {strangers[0].name}",
+                f"name the files themselves, such as {clouds[0]}",
+            )
+        return open_clouds(clouds, unit)
     if len(others) > 1:
         raise FirstsightError(
             f"{folder} holds {len(others)} meshes or recordings",
@@ -68,4 +75,4 @@ def _open_directory(folder: Path, unit: str | None, mode: Mode) -> Recording | P
         return _open_file(others[0], unit, mode)
     if photos := list_files(folder, IMAGE_ENDINGS):
         return open_photos(photos)
-    raise FirstsightError(f"{folder} holds no frames, photos or mesh", _KINDS)
+    raise FirstsightError(f"{folder} holds no frames, photos, clouds or mesh", _KINDS)

@@ -53,7 +53,7 @@ def learn(
     check_limits(frames, seconds)
     at_xy = parse_pixel(at)
 
-    from firstsight.runtime.capture.sources import Mesh, Photos, open_source
+    from firstsight.runtime.capture.sources import Clouds, Mesh, Photos, open_source
     from firstsight.runtime.link.outbox import Outbox, Stopped, Taken
     from firstsight.runtime.link.parts import Learned
     from firstsight.runtime.pipeline import Lesson, store
@@ -74,6 +74,8 @@ def learn(
             elif isinstance(source, Photos):
                 for photo in progress(source.photos(), "Encoding", len(source.paths)):
                     lesson.gather(photo)
+            elif isinstance(source, Clouds):
+                raise FirstsightError(f"{text} is a point cloud", "give a mesh or photos")
             else:
                 try:
                     lesson.gather(scan := scan_recording(source, at_xy, frames, seconds))

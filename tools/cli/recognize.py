@@ -14,7 +14,7 @@ from .common import JsonFlag, MasksOption, ModelOption, UnitOption, open_encoder
 from .filming import FramesOption, SecondsOption, check_limits, filming
 
 if TYPE_CHECKING:
-    from firstsight.runtime.capture.sources import Mesh, Photos, Recording
+    from firstsight.runtime.capture.sources import Mesh, Source
     from firstsight.runtime.frames import Frame, Photo
 
 
@@ -65,14 +65,16 @@ def recognize(
 
 
 def _items(
-    text: str, source: "Recording | Photos | Mesh", frames: int | None, seconds: float | None
+    text: str, source: "Source", frames: int | None, seconds: float | None
 ) -> Iterator[tuple[str, "Frame | Photo | Mesh"]]:
-    from firstsight.runtime.capture.sources import Mesh, Photos
+    from firstsight.runtime.capture.sources import Clouds, Mesh, Photos
 
     if isinstance(source, Mesh):
         yield Path(text).stem, source
     elif isinstance(source, Photos):
         yield from ((photo.name, photo) for photo in source.photos())
+    elif isinstance(source, Clouds):
+        raise FirstsightError(f"{text} is a point cloud", "give a mesh or photos")
     else:
         # The answers themselves show the progress.
         with filming(source, "Recognising", frames, seconds, quiet=True) as stream:

@@ -1,1 +1,1 @@
-"""Labelled pictures, for training and benchmarks."""
+"""Labelled pictures and point clouds, for training and benchmarks."""

@@ -1,4 +1,4 @@
-"""Labelled pictures: a folder for each class, Tiny ImageNet, or CIFAR-100's binary files."""
+"""Labelled pictures: a folder for each class, Washington, Tiny ImageNet or CIFAR-100."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -7,11 +7,13 @@ from typing import Literal, TypeVar
 import numpy as np
 
 from firstsight.runtime.capture.images import IMAGE_ENDINGS
-from firstsight.runtime.capture.listing import list_files, list_folders
+from firstsight.runtime.capture.listing import list_files, list_folders, natural_order
 from firstsight.runtime.capture.photos import read_photo
 from firstsight.runtime.crops import Crop, cut_out
 from firstsight.runtime.errors import FirstsightError
 from firstsight.runtime.frames import Array
+
+from .washington import is_crop, is_depth_or_mask, list_crops, washington_photo
 
 Half = Literal["all", "odd", "even"]
 _Value = TypeVar("_Value")
@@ -25,7 +27,7 @@ class Picture:
     def crop(self) -> Crop:
         if not isinstance(self.source, Path):
             return cut_out(np.ascontiguousarray(self.source), None)
-        photo = read_photo(self.source)
+        photo = washington_photo(self.source) if is_crop(self.source) else read_photo(self.source)
         return cut_out(photo.color_rgb, photo.mask)
 
 
@@ -62,7 +64,13 @@ def half_of(classes: dict[str, _Value], half: Half) -> dict[str, _Value]:
 
 
 def _pictures(folder: Path) -> list[Picture]:
-    return [*map(Picture, list_files(folder, IMAGE_ENDINGS))] if folder.is_dir() else []
+    """Its own, and Washington's crops in a folder for each instance."""
+    if not folder.is_dir():
+        return []
+    paths = [path for path in list_files(folder, IMAGE_ENDINGS) if not is_depth_or_mask(path)]
+    for instance in sorted(list_folders(folder), key=natural_order):
+        paths += list_crops(instance)
+    return [*map(Picture, paths)]
 
 
 def _folders(folder: Path) -> dict[str, Pictures]:

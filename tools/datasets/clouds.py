@@ -1,0 +1,46 @@
+"""Labelled point clouds: a folder for each class, or the Restaurant or Washington layout."""
+
+from pathlib import Path
+
+from firstsight.runtime.capture.clouds import CLOUD_ENDINGS, is_cloud_file, read_cloud
+from firstsight.runtime.capture.listing import list_files, list_folders, natural_order
+from firstsight.runtime.cloud import Cloud
+from firstsight.runtime.errors import FirstsightError
+
+from .washington import has_depth, is_crop, list_crops, washington_cloud
+
+
+def read_cloud_classes(folder: Path) -> dict[str, list[Path]]:
+    """Classes in the order of their names. Each one's files are for `load_cloud`, and in natural
+    order, instance by instance, so that neighbouring views stay neighbours."""
+    classes = find_cloud_classes(folder)
+    if len(classes) < 2:
+        raise FirstsightError(
+            f"{folder} holds fewer than two classes of point clouds",
+            "give a folder with a sub-folder for each class, or the Restaurant or Washington set",
+        )
+    return classes
+
+
+def find_cloud_classes(folder: Path) -> dict[str, list[Path]]:
+    """The same, but empty for a folder of something else, such as photos."""
+    if not folder.is_dir():
+        raise FirstsightError(f"there is no folder {folder}", "give a data set's folder")
+    if any((folder / "Category").glob("*_Category")):
+        folder /= "Category"
+    classes: dict[str, list[Path]] = {}
+    for own in list_folders(folder):
+        for instance in own, *sorted(list_folders(own), key=natural_order):
+            if paths := _clouds(instance):
+                classes.setdefault(own.name.removesuffix("_Category"), []).extend(paths)
+    return dict(sorted(classes.items()))
+
+
+def load_cloud(path: Path, unit: str | None = None) -> Cloud:
+    """A cloud file, or a Washington crop with its depth."""
+    return washington_cloud(path) if is_crop(path) else read_cloud(path, unit)
+
+
+def _clouds(folder: Path) -> list[Path]:
+    files = list(filter(is_cloud_file, list_files(folder, CLOUD_ENDINGS)))
+    return files or list(filter(has_depth, list_crops(folder)))
