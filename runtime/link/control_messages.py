@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Meta
 
 from ..errors import FirstsightError
+from ..limits import MAX_NAME_CHARACTERS
 from .messages import Refused
 
 MAX_REQUEST_BYTES = 2**20
@@ -14,6 +15,8 @@ MAX_REQUEST_BYTES = 2**20
 Json = dict[str, Any]
 _Path = Annotated[str, Meta(min_length=1, max_length=4096, pattern=r"\A[^\0]*\Z")]
 _Metres = Annotated[float, Meta(ge=-1e6, le=1e6)]
+_Offset = Annotated[int, Meta(ge=0, le=10**9)]
+_PageSize = Annotated[int, Meta(ge=1, le=60)]
 _Part = Annotated[float, Meta(ge=-1.1, le=1.1)]
 
 
@@ -71,6 +74,28 @@ class List(_Request, frozen=True, tag="list"):
     pass
 
 
+class Browse(_Request, frozen=True, tag="browse"):
+    search: Annotated[str, Meta(max_length=MAX_NAME_CHARACTERS)] = ""
+    provisional: bool | None = None
+    offset: _Offset = 0
+    limit: _PageSize = 24
+
+
+class Show(_Request, frozen=True, tag="show"):
+    name: str
+    offset: _Offset = 0
+    limit: _PageSize = 24
+
+
+class Shape(_Request, frozen=True, tag="shape"):
+    name: str
+    index: _Offset = 0
+
+
+class Explain(_Request, frozen=True, tag="explain"):
+    track: int
+
+
 class Rename(_Request, frozen=True, tag="rename"):
     name: str
     new_name: str
@@ -120,6 +145,10 @@ Request = (
     | Teach
     | Correct
     | List
+    | Browse
+    | Show
+    | Shape
+    | Explain
     | Rename
     | Merge
     | Forget

@@ -10,6 +10,7 @@ from .cache import Cache
 from .description import Description, appearance, class_token
 from .known import Known
 from .matching import PATCH_EVIDENCE, match_patches
+from .ranker import Ranked
 
 CANDIDATES = 5
 RANKED_OBJECTS, RANKED_VIEWS = 16, 48
@@ -70,10 +71,14 @@ EVIDENCE = (
 class Weighed:
     """A candidate's evidence, before its rivals are heard."""
 
-    index: int
+    near: Ranked
     evidence: Array
     vectors: Array  # of its nearest views
     mean: Array  # of all its views, at unit length
+
+    @property
+    def index(self) -> int:
+        return self.near.index
 
 
 @dataclass(frozen=True)
@@ -146,7 +151,7 @@ class Weigher:
                     _circumstances(query, views),
                     [np.log(stored), profile.trials / _OWN_TRIALS, profile.is_rendered],
                 ]
-                weighed.append(Weighed(near.index, np.concatenate(parts), vectors, mean))
+                weighed.append(Weighed(near, np.concatenate(parts), vectors, mean))
         return Shortlist(query, weighed, means[count:])
 
     def _profile(self, known: Known, index: int) -> _Profile:

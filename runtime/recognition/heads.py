@@ -10,6 +10,7 @@ from .description import Description
 from .evidence import CANDIDATES, EVIDENCE, Weigher
 from .known import Known
 from .pack import REPAIR, Pack
+from .ranker import Ranked
 from .sessions import CPU, Session
 
 
@@ -25,8 +26,12 @@ class MetaClassifier(ABC):
             raise FirstsightError(f"{self._path} does not load ({error})", REPAIR) from error
 
     @abstractmethod
+    def verdicts(self, known: Known, query: Description) -> list[tuple[Ranked, float]]:
+        """Each judged object's views that were compared, and its score."""
+
     def scores(self, known: Known, query: Description) -> dict[str, float]:
         """By name. Empty if there is nothing to compare with."""
+        return {known.names[near.index]: score for near, score in self.verdicts(known, query)}
 
     def _run(self, inputs: dict[str, Array]) -> list[float]:
         try:
@@ -46,12 +51,12 @@ class EvidenceHead(MetaClassifier):
         self._weigher = Weigher()
         self._judge(np.zeros((1, len(EVIDENCE))))  # a head for other evidence fails here
 
-    def scores(self, known: Known, query: Description) -> dict[str, float]:
+    def verdicts(self, known: Known, query: Description) -> list[tuple[Ranked, float]]:
         shortlist = self._weigher.shortlist(known, query, self.n, self.k)
         if not shortlist.candidates:
-            return {}
-        names = [known.names[each.index] for each in shortlist.candidates]
-        return dict(zip(names, self._judge(shortlist.evidence()), strict=False))
+            return []
+        ranked = [each.near for each in shortlist.candidates]
+        return list(zip(ranked, self._judge(shortlist.evidence()), strict=False))
 
     def _judge(self, rows: Array) -> list[float]:
         evidence = np.zeros((CANDIDATES, len(EVIDENCE)), np.float32)
@@ -63,12 +68,12 @@ class EvidenceHead(MetaClassifier):
 class VectorHead(MetaClassifier):
     """A graph from `query` (F,) and `views` (n, k, F), nearest first, to `scores` (n,)."""
 
-    def scores(self, known: Known, query: Description) -> dict[str, float]:
+    def verdicts(self, known: Known, query: Description) -> list[tuple[Ranked, float]]:
         if not (ranked := known.rank(query.features, self.n, self.k)):
-            return {}
+            return []
         views = np.stack([known.vectors(padded(near.rows, self.k)) for near in ranked])
         scores = self._run({"query": query.features, "views": views})
-        return {known.names[near.index]: s for near, s in zip(ranked, scores, strict=True)}
+        return list(zip(ranked, scores, strict=True))
 
 
 def load_head(pack: Pack) -> MetaClassifier:

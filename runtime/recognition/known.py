@@ -66,6 +66,10 @@ class Known(ABC):
             vectors[own] = self._codes(index)[rows[own] - self._offsets[index]].vectors()
         return vectors
 
+    def view_ids(self, near: Ranked) -> Array:
+        """The memory's ids of these views. Views that are in no memory have their rows."""
+        return near.rows
+
     def view(self, row: int) -> Description | None:
         """None if it was forgotten a moment ago."""
         return next(iter(self.views([row])), None)
@@ -99,6 +103,10 @@ class _Stored(Known):
 
     def key(self, index: int) -> Hashable:
         return self._snapshot.keys[index]
+
+    def view_ids(self, near: Ranked) -> Array:
+        ids = self._snapshot.summaries[near.index].views["id"]
+        return np.asarray(ids[near.rows - self._offsets[near.index]])
 
     def views(self, rows: Iterable[int]) -> list[Description]:
         places = [self._place(int(row)) for row in rows]

@@ -1,9 +1,10 @@
 """Encode a crop, let the pack's head judge the closest objects, and name it or say unknown."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ..crops import Crop
+from ..frames import Array
 from ..memory.store import Memory
 from .description import Description
 from .encoder import Encoder
@@ -13,9 +14,18 @@ from .known import Known
 
 
 @dataclass(frozen=True)
+class Compared:
+    """The stored crops of one object that the head was shown, nearest first."""
+
+    view_ids: Array
+    cosines: Array
+
+
+@dataclass(frozen=True)
 class Candidate:
     label: str
     score: float  # the probability that this is the object
+    compared: Compared | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -52,12 +62,15 @@ class Recognizer:
         """The same for pictures that are encoded already, by the memory as last refreshed."""
         known = self._known
         scores: dict[str, float] = {}
+        compared: dict[str, Compared] = {}  # with the last of the pictures
         for query in queries if known.names else ():
-            for label, score in self._head.scores(known, query).items():
+            for near, score in self._head.verdicts(known, query):
+                label = known.names[near.index]
+                compared[label] = Compared(known.view_ids(near), near.cosines)
                 scores[label] = scores.get(label, 0.0) + score / len(queries)
         best_first = sorted(scores, key=lambda label: -scores[label])[:CANDIDATES]
         is_known = bool(scores) and scores[best_first[0]] >= self.threshold
-        candidates = [Candidate(label, scores[label]) for label in best_first]
+        candidates = [Candidate(label, scores[label], compared[label]) for label in best_first]
         return Answer(best_first[0] if is_known else None, candidates)
 
     def refresh(self) -> bool:

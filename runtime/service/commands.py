@@ -12,7 +12,7 @@ from ..link import control_messages as ask
 from ..link.control_messages import Json, Request
 from ..link.messages import Refused
 from ..memory.names import check_name
-from . import lessons
+from . import gallery, lessons
 from .jobs import Jobs, Worker
 from .robot import Robot
 from .sight import Seen, Sighted
@@ -22,7 +22,7 @@ class Commands:
     def __init__(self, robot: Robot, jobs: Jobs, command_module: str) -> None:
         self._robot, self._jobs, self._command_module = robot, jobs, command_module
         self._memory = robot.knowledge.memory
-        self._workers = {name: Worker(name) for name in ("memory", "learn", "snapshot")}
+        self._workers = {name: Worker(name) for name in ("memory", "learn", "snapshot", "gallery")}
 
     def status(self) -> Json:
         status = self._robot.status()
@@ -46,7 +46,7 @@ class Commands:
                 if robot.feed.state == "ended":
                     raise Refused("no_frame", "the recording has ended", "play it with --loop")
                 name = None if name is None else check_name(name)
-                return robot.learner.start(_chosen(robot.latest(), track), name)
+                return robot.learner.start(robot.latest().choose(track), name)
             case ask.ScanStop():
                 return robot.learner.end("stopped")
             case ask.ScanCancel():
@@ -58,11 +58,13 @@ class Commands:
                 return self._workers["learn"].start(self._jobs, "learn", work)
             case ask.Teach(track, name) | ask.Correct(track, name):
                 seen, is_wrong = robot.latest(), isinstance(request, ask.Correct)
-                work = partial(self._teach, seen, _chosen(seen, track), check_name(name), is_wrong)
+                work = partial(self._teach, seen, seen.choose(track), check_name(name), is_wrong)
                 kind = "correct" if is_wrong else "teach"
                 return self._workers["memory"].start(self._jobs, kind, work)
             case ask.List():
                 return self._workers["memory"].submit(self._list)
+            case ask.Browse() | ask.Show() | ask.Shape() | ask.Explain():
+                return self._workers["gallery"].submit(partial(gallery.answer, robot, request))
             case ask.Rename() | ask.Merge() | ask.Forget():
                 return self._workers["memory"].submit(partial(self._change, request))
         raise NotImplementedError(request)
@@ -101,18 +103,6 @@ class Commands:
         robot.publish("learned", {**result, "track": track.id, "from": "teach"})
         robot.catch_up()
         return result
-
-
-def _chosen(seen: Seen, track_id: int | None) -> Sighted:
-    """With no id, the object nearest the image's centre."""
-    if track_id is None and seen.objects:
-        places_m = np.array([each.track.segment.position_m for each in seen.objects])
-        return seen.objects[int(np.linalg.norm(places_m[:, :2] / places_m[:, 2:], axis=1).argmin())]
-    if track_id is not None and (sighted := seen.find(track_id)):
-        return sighted
-    ids = ", ".join(str(each.track.id) for each in seen.objects)
-    cause = "no object is in view" if track_id is None else f"track {track_id} is not in view"
-    raise Refused("unknown_track", cause, f"choose from {ids}" if ids else "show it to the camera")
 
 
 def _snapshot(seen: Seen, source: str) -> Json:

@@ -1,7 +1,9 @@
 """A track's label, settled over its last few views."""
 
 from collections import deque
+from dataclasses import dataclass, replace
 
+from ..frames import Array
 from ..perception.tracks import Look, Track
 from ..recognition.description import Description
 from ..recognition.recognizer import Answer, Candidate
@@ -14,12 +16,23 @@ _HELD_LEAD = 0.1  # and until another leads by this much
 _HELD_SHARE = 0.6  # of a track's spots; with fewer, nothing earlier counts
 
 
+@dataclass(frozen=True)
+class Grounds:
+    """The last view that was judged, and what it alone was taken for."""
+
+    window_rgb: Array
+    mask: Array
+    description: object
+    answer: Answer
+
+
 class Label:
     def __init__(self, threshold: float) -> None:
         self.name: str | None = None
         self.candidates: list[Candidate] = []
         self.vouched: str | None = None  # it was scanned or taught as this, whatever side it shows
         self.description: Description | None = None  # of the last view
+        self.grounds: Grounds | None = None
         self.kept_share: float | None = 0.0  # the least since the last view; None if never in doubt
         self._threshold = threshold
         held_odds = _HELD_ODDS * threshold / max(1 - threshold, 1e-9)
@@ -90,6 +103,8 @@ class Label:
         """
         if is_outdated:
             self.name = None
+        if self.grounds:
+            self.grounds = replace(self.grounds, answer=answer)
         self._answers.clear()
         self._settle(answer)
 

@@ -6,16 +6,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from ..config import Config
 from ..frames import Frame
 from ..geometry import transform
 from ..link.control_messages import Json
+from ..link.messages import Refused
 from ..perception.segmentation import segment
 from ..perception.tracks import Track, Tracks
 from ..pipeline import Detection
 from ..recognition.recognizer import Answer
 from .knowledge import Knowledge
-from .labels import Label
+from .labels import Grounds, Label
 from .workspace import Workspace
 
 MAX_NEW_PER_LIVE_FRAME = 4
@@ -28,6 +31,8 @@ class Sighted:
     answer: Answer
     score: float
     is_pending: bool  # not looked at yet, which is not the same as unknown
+    grounds: Grounds | None = None
+    is_vouched: bool = False
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,19 @@ class Seen:
 
     def find(self, track_id: int) -> Sighted | None:
         return next((each for each in self.objects if each.track.id == track_id), None)
+
+    def choose(self, track_id: int | None) -> Sighted:
+        """With no id, the object nearest the image's centre."""
+        if track_id is None and self.objects:
+            places_m = np.array([each.track.segment.position_m for each in self.objects])
+            off_centre = np.linalg.norm(places_m[:, :2] / places_m[:, 2:], axis=1)
+            return self.objects[int(off_centre.argmin())]
+        if track_id is not None and (sighted := self.find(track_id)):
+            return sighted
+        ids = ", ".join(str(each.track.id) for each in self.objects)
+        cause = "no object is in view" if track_id is None else f"track {track_id} is not in view"
+        fix = f"choose from {ids}" if ids else "show it to the camera"
+        raise Refused("unknown_track", cause, fix)
 
     def to_json(self, source: str) -> Json:
         return {
@@ -135,7 +153,10 @@ class Sight:
             chosen += [track for overdue_s, track in waits[:spare] if overdue_s > 0]
         for track in chosen:
             description = self._knowledge.describe(frame, track.segment)
-            labels[track.id].vote(track, description, self._knowledge.judge(description))
+            answer, found = self._knowledge.judge(description), track.segment
+            labels[track.id].vote(track, description, answer)
+            window_rgb = frame.color_rgb[found.window].copy()  # a view would keep the whole frame
+            labels[track.id].grounds = Grounds(window_rgb, found.mask, description, answer)
             self.encodings += 1
         return [_sighted(track, labels[track.id]) for track in tracks]
 
@@ -167,4 +188,5 @@ class Sight:
 def _sighted(track: Track, label: Label) -> Sighted:
     if label.is_in_doubt:
         return Sighted(track, Answer(None, []), 0.0, True)
-    return Sighted(track, Answer(label.shown, label.candidates), label.score, False)
+    answer = Answer(label.shown, label.candidates)
+    return Sighted(track, answer, label.score, False, label.grounds, label.vouched is not None)

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -16,6 +17,8 @@ from .common import JsonFlag, ModelOption, report
 
 if TYPE_CHECKING:
     from firstsight.runtime.link.control_messages import Request
+
+_BASE64 = re.compile(r"[A-Za-z0-9+/]{256,}=*")
 
 app = typer.Typer()
 
@@ -69,7 +72,8 @@ def ctl(
         str,
         typer.Argument(
             help="status, recognize, snapshot, scan_start, scan_stop, scan_cancel, learn, teach, "
-            "correct, list, rename, merge, forget, job, pause, resume or pose; or watch for events."
+            "correct, list, browse, show, shape, explain, rename, merge, forget, job, pause, "
+            "resume or pose; or watch for events."
         ),
     ],
     arguments: Annotated[
@@ -149,7 +153,8 @@ def _lines(value: dict[str, Any]) -> Iterator[str]:
     def words(item: Any) -> str:
         if isinstance(item, dict):
             return ", ".join(f"{k}: {words(v)}" for k, v in item.items() if k != "candidates")
-        return item if isinstance(item, str) else json.dumps(item, ensure_ascii=False)
+        text = item if isinstance(item, str) else json.dumps(item, ensure_ascii=False)
+        return _BASE64.sub("(bytes: see --json)", text)
 
     for key, item in value.items():
         if isinstance(item, list) and item:
