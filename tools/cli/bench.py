@@ -32,7 +32,7 @@ for module in (open_world, on_the_job, endurance):
 _MeshFolder = Annotated[
     Path | None, typer.Argument(metavar="[DATA]", help="A folder of meshes, or of mesh folders.")
 ]
-_Part = Literal["scanning", "recognition", "ranking", "learning", "service"]
+_Part = Literal["scanning", "recognition", "ranking", "distances", "learning", "service"]
 _Frames = Annotated[int, typer.Option(min=12, max=1000, help="Frames in one turn.")]
 
 
@@ -73,7 +73,7 @@ def speed(
 def _timed(
     part: _Part, encoder: "Encoder", mesh: "Mesh | None", frames: int, quick: bool
 ) -> "Iterator[Race | dict[str, Any]]":
-    from ..bench import speed, speed_learning, speed_ranker, speed_service
+    from ..bench import speed, speed_distances, speed_learning, speed_ranker, speed_service
     from ..simulation.objects import generate_object
 
     if part == "scanning":
@@ -84,6 +84,8 @@ def _timed(
         length = encoder.pack.manifest.feature_length
         yield from speed_ranker.races((20,) if quick else (100, 1000), length=length)
         yield from speed_ranker.opening(4500 if quick else 450_000, length=length)
+    elif part == "distances":
+        yield from speed_distances.races(*((60, 100) if quick else ()))
     elif part == "learning":
         sizes = (20, 20, 1) if quick else ()
         yield from speed_learning.races(encoder, mesh or generate_object(0), *sizes)

@@ -53,6 +53,12 @@ def washington_cloud(crop: Path) -> Cloud:
     rows, columns = np.nonzero((_plane(crop, _MASK, photo) > 0) & (depth_mm > 0))
     if not len(rows):
         raise FirstsightError(f"{crop} has no depth inside its mask", _UNPACK_AGAIN)
+    # A mask's rim takes in some background, which lies further off than the object is wide.
+    depths_mm = depth_mm[rows, columns].astype(float)
+    middle_mm = np.percentile(depths_mm, 50, method="lower")
+    width_mm = (1 + max(np.ptp(rows), np.ptp(columns))) * middle_mm / _FOCAL_PIXELS
+    is_near = np.abs(depths_mm - middle_mm) <= width_mm
+    rows, columns = rows[is_near], columns[is_near]
     left, top = _corner(_beside(crop, _CORNER))
     rays = np.c_[
         columns + left - _CENTRE_XY[0],
