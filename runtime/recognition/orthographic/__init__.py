@@ -1,0 +1,1 @@
+"""Describing a point cloud by its orthographic views, and recognising it."""

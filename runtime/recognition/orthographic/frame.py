@@ -1,0 +1,57 @@
+"""GOOD's reference frame: the same for a cloud however it is turned, moved or ordered."""
+
+import numpy as np
+
+from ...cloud import MAX_KEPT_POINTS, Cloud
+from ...frames import Array
+
+_NO_SIGN = 1e-5  # of a third moment, in units of the cloud's radius: rounding could flip it
+
+
+def aligned(cloud: Cloud) -> Cloud:
+    """The origin is the centroid, x and y are the two largest principal axes, and z is x cross y.
+
+    z points where the surface bulges, which for one view is towards the camera, and x along the
+    longer tail. Where a symmetry leaves one of these open, y's longer tail decides.
+    """
+    points_m = cloud.points_m.T.astype(np.float64, order="C")
+    points_m -= points_m.mean(axis=1, keepdims=True)
+    variances, axes = np.linalg.eigh(points_m @ points_m.T / points_m.shape[1])
+    y_axis, x_axis = axes[:, 1], axes[:, 2]
+    points_m = np.array([x_axis, y_axis, np.cross(x_axis, y_axis)]) @ points_m
+    x, y, z = points_m / (np.sqrt(abs(variances.sum())) or 1)
+    moments = np.array([x @ (x * x), y @ (y * y), -z @ (x * x + y * y)]) / len(x)
+    signs = np.where(moments < 0, -1, 1)
+    # A rotation keeps the product of the signs at 1, so one of them follows from the others.
+    follower = 1 if abs(moments[[0, 2]]).min() > _NO_SIGN else abs(moments).argmin()
+    signs[follower] *= signs.prod()
+    return Cloud(
+        cloud.name, (points_m.T * signs).astype(np.float32, order="C"), cloud.colors_rgb
+    )
+
+
+def thinned(cloud: Cloud) -> Cloud:
+    """Aligned, and averaged over cubes if it has more points than the memory keeps."""
+    cloud = aligned(cloud)
+    side_m = float(np.ptp(cloud.points_m[:, 0])) / 256 or 1.0
+    thin = cloud
+    while len(thin.points_m) > MAX_KEPT_POINTS:
+        thin, side_m = _averaged(cloud, side_m), side_m * 1.4
+    return thin
+
+
+def _averaged(cloud: Cloud, side_m: float) -> Cloud:
+    cells = np.rint(cloud.points_m / side_m).astype(np.int64) + 2**19
+    _, owners, counts = np.unique(
+        cells @ (1, 2**20, 2**40), return_inverse=True, return_counts=True
+    )
+
+    def means(values: Array) -> Array:
+        return np.column_stack([np.bincount(owners, column) / counts for column in values.T])
+
+    colors_rgb = None if cloud.colors_rgb is None else means(cloud.colors_rgb).round()
+    return Cloud(
+        cloud.name,
+        means(cloud.points_m).astype(np.float32),
+        None if colors_rgb is None else colors_rgb.astype(np.uint8),
+    )
