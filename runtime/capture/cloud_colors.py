@@ -33,9 +33,10 @@ def colors_of(columns: dict[str, Array], kept: Array | slice, is_text: bool) -> 
 def _in_eight_bits(channels: Array) -> Array:
     if channels.dtype == np.uint8:
         return channels
+    is_float = channels.dtype.kind == "f"
     channels = np.nan_to_num(channels.astype(np.float32), posinf=0)
     brightest = channels.max()
-    white = 1 if brightest < 1.5 else 255 if brightest <= 255 else 65535
+    white = 1 if is_float and brightest < 1.5 else 255 if brightest <= 255 else 65535
     return np.rint(channels * (255 / white)).clip(0, 255).astype(np.uint8)
 
 

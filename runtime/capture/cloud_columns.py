@@ -18,7 +18,7 @@ _MAX_LZF_RATIO = 88  # three bytes stand for 264 at most
 
 
 def read_columns(data: bytes, header: Header) -> dict[str, Array]:
-    """Of a field with several values, the first. Text gives float64, whatever the field's type.
+    """Of a field with several values, the first. Text gives float64 for all wide types.
 
     Raises EOFError for data that end early, and ValueError for other damage.
     """
@@ -37,8 +37,16 @@ def _text(data: bytes, header: Header) -> dict[str, Array]:
     table = np.loadtxt(lines, comments=None, ndmin=2, encoding="latin-1")
     for fields in header.fields, _unpadded(header.fields):
         if sum(field.values for field in fields) == table.shape[1]:
-            return {field.name: table[:, at] for field, at in _placed(fields, in_bytes=False)}
+            return {
+                field.name: _typed(table[:, at], field)
+                for field, at in _placed(fields, in_bytes=False)
+            }
     raise ValueError("the rows do not fit the fields")
+
+
+def _typed(column: Array, field: Field) -> Array:
+    """Writers mix up the wide types, so those are not believed."""
+    return column.astype(field.dtype) if field.dtype.itemsize < 4 else column
 
 
 def _binary(data: bytes, header: Header) -> dict[str, Array]:
