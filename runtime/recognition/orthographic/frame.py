@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from ...cloud import MAX_KEPT_POINTS, Cloud
+from ...cloud import Cloud
 from ...frames import Array
 
+_STRAY = 2.5  # times as far from the centroid as nine points in ten lie
 _NO_SIGN = 1e-5  # of a third moment, in units of the cloud's radius: rounding could flip it
 
 
@@ -30,14 +31,32 @@ def aligned(cloud: Cloud) -> Cloud:
     )
 
 
-def thinned(cloud: Cloud) -> Cloud:
-    """Aligned, and averaged over cubes if it has more points than the memory keeps."""
-    cloud = aligned(cloud)
-    side_m = float(np.ptp(cloud.points_m[:, 0])) / 256 or 1.0
-    thin = cloud
-    while len(thin.points_m) > MAX_KEPT_POINTS:
-        thin, side_m = _averaged(cloud, side_m), side_m * 1.4
-    return thin
+def without_strays(cloud: Cloud) -> Cloud:
+    """One flying point would shrink every picture."""
+    squares_m2 = ((cloud.points_m - cloud.points_m.mean(axis=0, dtype=float)) ** 2).sum(axis=1)
+    is_near = squares_m2 <= _STRAY**2 * np.quantile(squares_m2, 0.9)
+    if is_near.all():
+        return cloud
+    colors_rgb = None if cloud.colors_rgb is None else cloud.colors_rgb[is_near]
+    return Cloud(cloud.name, cloud.points_m[is_near], colors_rgb)
+
+
+def evened(cloud: Cloud, points: int) -> Cloud:
+    """An aligned cloud, averaged over cubes of a size that leaves at most so many points."""
+    side_m = 3.5 * radius_m(cloud) / points**0.5 + 1e-6
+    even = _averaged(cloud, side_m)
+    if len(even.points_m) < 0.7 * min(points, len(cloud.points_m)):
+        side_m *= 1.05 * (len(even.points_m) / points) ** 0.5
+        even = _averaged(cloud, side_m)
+    while len(even.points_m) > points:
+        side_m *= 1.05 * (len(even.points_m) / points) ** 0.5
+        even = _averaged(cloud, side_m)
+    return even
+
+
+def radius_m(cloud: Cloud) -> float:
+    """Of an aligned cloud: the root mean square."""
+    return float(np.linalg.norm(cloud.points_m)) / len(cloud.points_m) ** 0.5
 
 
 def _averaged(cloud: Cloud, side_m: float) -> Cloud:

@@ -39,16 +39,22 @@ class Projections:
         greys = ((counts * (255 / counts.max())).astype(np.uint8) for counts in self.counts)
         return [_whole(cv2.cvtColor(grey, cv2.COLOR_GRAY2RGB)) for grey in greys]
 
-    def color_picture(self, space: str = "rgb", fills_gaps: bool = False) -> Crop:
-        """The nearest point in each cell of the view of highest entropy, on black."""
-        nearest = self._nearest[self.entropies.argmax()]
-        if fills_gaps:
-            nearest = _filled(nearest)
+    def color_picture(self, space: str) -> Crop:
+        """The thesis's: the nearest point in each cell of the view of highest entropy."""
+        picture = self._colors(self._nearest[self.entropies.argmax()])
+        return _whole(cv2.cvtColor(picture, _CONVERSIONS[space]) if space != "rgb" else picture)
+
+    def filled_picture(self) -> Crop:
+        """Along z, with the gaps between points filled. Its mask keeps black apart from empty."""
+        nearest = _filled(self._nearest[0])
+        mask = _resized((nearest >= 0).astype(np.float32)) > 0.5
+        return Crop(_resized(self._colors(nearest)), mask)
+
+    def _colors(self, nearest: Array) -> Array:
         colors_rgb = self._cloud.colors_rgb
         if colors_rgb is None:
             colors_rgb = np.full(self._cloud.points_m.shape, _GREY, np.uint8)
-        picture = np.vstack([colors_rgb, np.zeros(3, np.uint8)])[nearest]
-        return _whole(cv2.cvtColor(picture, _CONVERSIONS[space]) if space != "rgb" else picture)
+        return np.vstack([colors_rgb, np.zeros(3, np.uint8)]).take(nearest, axis=0)
 
 
 def _filled(nearest: Array) -> Array:
@@ -62,10 +68,13 @@ def _filled(nearest: Array) -> Array:
     return np.where(is_inside, nearest[nearest >= 0][closest - 1], -1)
 
 
-def _whole(picture: Array) -> Crop:
+def _resized(picture: Array) -> Array:
     interpolation = cv2.INTER_AREA if len(picture) > CROP_PIXELS else cv2.INTER_LINEAR
-    picture = cv2.resize(picture, (CROP_PIXELS, CROP_PIXELS), interpolation=interpolation)
-    return Crop(picture, np.ones(picture.shape[:2], bool))
+    return cv2.resize(picture, (CROP_PIXELS, CROP_PIXELS), interpolation=interpolation)
+
+
+def _whole(picture: Array) -> Crop:
+    return Crop(_resized(picture), np.ones((CROP_PIXELS, CROP_PIXELS), bool))
 
 
 @kernel
