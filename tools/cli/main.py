@@ -11,6 +11,7 @@ from firstsight.runtime.errors import FirstsightError
 
 from . import bench, doctor, memory, models, render, service, workstation
 from .common import note
+from .console import console
 from .demo import demo
 from .learn import learn
 from .recognize import recognize
@@ -24,7 +25,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo, recognize, scan, learn, record):
+for command in (demo, recognize, scan, learn, record, console):
     app.command()(command)
 for module in (render, service, workstation, doctor):
     app.add_typer(module.app)

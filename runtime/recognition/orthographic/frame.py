@@ -26,9 +26,7 @@ def aligned(cloud: Cloud) -> Cloud:
     # A rotation keeps the product of the signs at 1, so one of them follows from the others.
     follower = 1 if abs(moments[[0, 2]]).min() > _NO_SIGN else abs(moments).argmin()
     signs[follower] *= signs.prod()
-    return Cloud(
-        cloud.name, (points_m.T * signs).astype(np.float32, order="C"), cloud.colors_rgb
-    )
+    return Cloud(cloud.name, (points_m.T * signs).astype(np.float32, order="C"), cloud.colors_rgb)
 
 
 def without_strays(cloud: Cloud) -> Cloud:

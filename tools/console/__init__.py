@@ -1,0 +1,1 @@
+"""The operator's page, and the small server between it and the control socket."""
