@@ -21,6 +21,7 @@ lint: .venv/installed
 setup: .venv/installed
 	firmware_cfg/install-libraries.sh
 	$(BIN)/firstsight models export --if-missing
+	$(BIN)/firstsight models export mobilenetv2 --if-missing
 
 .venv/installed: pyproject.toml
 	$(if $(PYTHON),,$(error Python 3.10, 3.11 or 3.12 is needed; name one with: make PYTHON=PATH))

@@ -13,6 +13,7 @@ from msgspec import Meta
 
 from .errors import FirstsightError
 from .paths import home_dir
+from .recognition.orthographic.recipes import CloudSettings
 
 PROFILES_DIR = Path(__file__).parent.parent / "firmware_cfg" / "profiles"
 _MAX_BYTES = 2**20
@@ -54,6 +55,7 @@ class Box(_Table, frozen=True):
 
 
 class Recognition(_Table, frozen=True):
+    description: Literal["image", "cloud"] = "image"
     encodings_per_frame: Annotated[int, Meta(ge=1, le=64)] = 1  # of objects that have a label
 
 
@@ -81,16 +83,18 @@ class Config(_Table, frozen=True):
     work_volume: Box | None = None
     ignore: Annotated[tuple[Box, ...], Meta(max_length=64)] = ()
     recognition: Recognition = Recognition()
+    clouds: CloudSettings = CloudSettings()
     learning: Learning = Learning()
     tcp: Tcp | None = None
 
 
-_TABLES: dict[str, type[_Table]] = {
+_TABLES: dict[str, type[msgspec.Struct]] = {
     "": Config,
     "camera.": Camera,
     "work_volume.": Box,
     "ignore.": Box,
     "recognition.": Recognition,
+    "clouds.": CloudSettings,
     "learning.": Learning,
     "tcp.": Tcp,
 }

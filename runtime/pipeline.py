@@ -7,7 +7,7 @@ from typing import Any
 from .capture.mesh_bytes import mesh_to_bytes
 from .crops import cut_out
 from .frames import Frame, Photo
-from .memory.store import Addition, Memory, View
+from .memory.store import Addition, CloudView, Memory, View
 from .mesh import Mesh
 from .perception.segmentation import Segment, segment
 from .recognition.encoder import Encoder
@@ -59,6 +59,7 @@ class Lesson:
     encoder: Encoder
     views: list[View] = field(default_factory=list)
     meshes: list[bytes] = field(default_factory=list)
+    clouds: list[CloudView] = field(default_factory=list)
     settings: RenderSettings = field(default_factory=RenderSettings)
 
     def add(self, shown: Scan | Mesh | Photo) -> None:
@@ -88,7 +89,7 @@ def rendered_views(encoder: Encoder, mesh: Mesh, settings: RenderSettings) -> It
 def store(memory: Memory, lessons: dict[str, Lesson]) -> dict[str, int]:
     """All of them or none. Returns the number of views that each name now has."""
     additions = [
-        Addition(name, lesson.views, lesson.encoder.pack.manifest.encoder_id, lesson.meshes)
-        for name, lesson in lessons.items()
+        Addition(name, [*own.views, *own.clouds], own.encoder.pack.manifest.encoder_id, own.meshes)
+        for name, own in lessons.items()
     ]
     return dict(zip(lessons, memory.add_all(additions), strict=True))

@@ -240,10 +240,11 @@ def test_teaching_names_a_provisional_object_and_correcting_takes_views_back(kno
     frame = shot(place(CAN))
     provisional = kept(keeper, scanned(knowledge, [frame] * 20))["name"]
     crop = watch(Sight(knowledge, PLAIN), [frame])[0].objects[0].track.segment.crop(frame)
-    keeper.teach(2, provisional, crop, "soup", is_wrong=True)  # a lookalike: both stay
-    keeper.teach(2, "soup", crop, "beans", is_wrong=True)
+    views = knowledge.views_of([crop], [])
+    keeper.teach(2, provisional, views, "soup", is_wrong=True)  # a lookalike: both stay
+    keeper.teach(2, "soup", views, "beans", is_wrong=True)
     assert list(knowledge.entries) == ["beans", provisional]
-    assert not keeper.teach(3, provisional, crop, "peas", is_wrong=False)["provisional"]
+    assert not keeper.teach(3, provisional, views, "peas", is_wrong=False)["provisional"]
     assert list(knowledge.entries) == ["beans", "peas"]
 
 

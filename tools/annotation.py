@@ -7,10 +7,12 @@ import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
+from firstsight.runtime.cloud import Cloud
 from firstsight.runtime.frames import Array, Frame, Photo
 from firstsight.runtime.geometry import direction, inverse, look_at, unit
 from firstsight.runtime.mesh import Mesh
 from firstsight.runtime.pipeline import Detection
+from firstsight.runtime.rendering.previews import dots
 from firstsight.runtime.rendering.raster import Canvas, Light, framing
 
 _KNOWN_RGB, _UNKNOWN_RGB = (60, 220, 110), (255, 170, 40)
@@ -25,12 +27,17 @@ class Album:
         self._folder = folder
         self._copies: dict[str, int] = {}
 
-    def add(self, name: str, seen: Frame | Photo | Mesh, detections: Sequence[Detection]) -> None:
+    def add(
+        self, name: str, seen: Frame | Photo | Mesh | Cloud, detections: Sequence[Detection]
+    ) -> None:
         copy, stem = self._copies.get(name, 1), name[:50]
         while (path := self._folder / f"{stem}{f'-{copy}' * (copy > 1)}.jpg").exists():
             copy += 1
         self._copies[name] = copy
-        color_rgb = portrait(seen) if isinstance(seen, Mesh) else seen.color_rgb
+        if isinstance(seen, Cloud):
+            color_rgb = np.where((drawn := dots(seen)).mask[..., None], drawn.color_rgb, 128)
+        else:
+            color_rgb = portrait(seen) if isinstance(seen, Mesh) else seen.color_rgb
         annotated(color_rgb, detections).save(path, quality=92)
 
 

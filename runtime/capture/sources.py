@@ -12,7 +12,7 @@ from .meshes import MESH_ENDINGS, read_mesh
 from .photos import Photos, open_photos
 from .recording import Mode, Recording
 
-__all__ = ["Clouds", "Mesh", "Photos", "Recording", "Source", "open_source"]
+__all__ = ["Clouds", "Mesh", "Photos", "Recording", "Source", "open_cloud_sources", "open_source"]
 
 Source = Recording | Photos | Mesh | Clouds
 
@@ -37,6 +37,21 @@ def open_source(source: str, *, unit: str | None = None, mode: Mode | None = Non
     if not path.is_file():
         raise FirstsightError(f"there is no file or folder {source!r}", "check the path")
     return _open_file(path, unit, mode or Mode())
+
+
+def open_cloud_sources(sources: list[str], unit: str | None, limit: int | None = None) -> Clouds:
+    """All of them as one. `limit` is on the number of files."""
+    paths: list[Path] = []
+    for source in sources:
+        opened = None if source.partition(":")[0] == "realsense" else open_source(source, unit=unit)
+        if not isinstance(opened, Clouds):
+            raise FirstsightError(
+                f"{source} is not a point cloud", "give .pcd or .ply files, or a folder of them"
+            )
+        paths += opened.paths
+        if limit and len(paths) > limit:
+            raise FirstsightError(f"these are over {limit} clouds", "give fewer at once")
+    return Clouds(paths, unit)
 
 
 def _open_file(path: Path, unit: str | None, mode: Mode) -> Source:

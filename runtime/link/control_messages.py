@@ -14,6 +14,7 @@ MAX_REQUEST_BYTES = 2**20
 
 Json = dict[str, Any]
 _Path = Annotated[str, Meta(min_length=1, max_length=4096, pattern=r"\A[^\0]*\Z")]
+_Unit = Literal["m", "cm", "mm"]
 _Metres = Annotated[float, Meta(ge=-1e6, le=1e6)]
 _Offset = Annotated[int, Meta(ge=0, le=10**9)]
 _PageSize = Annotated[int, Meta(ge=1, le=60)]
@@ -53,21 +54,39 @@ class Learn(_Request, frozen=True, tag="learn"):
     name: str
     sources: Annotated[list[_Path], Meta(min_length=1, max_length=1000)]
     at: tuple[int, int] | None = None
-    unit: Literal["m", "cm", "mm"] | None = None
+    unit: _Unit | None = None
     frames: int | None = None
     preset: Literal["default", "far", "close"] | None = None
     views: int | None = None
     textures: Literal["own", "random"] | None = None
 
 
-class Teach(_Request, frozen=True, tag="teach"):
-    track: int
-    name: str
+class _Lesson(_Request, frozen=True):
+    """Of an object in view, or of point-cloud files."""
+
+    track: int | None = None
+    name: str = ""
+    sources: Annotated[list[_Path], Meta(max_length=1000)] = []
+    unit: _Unit | None = None
+
+    def __post_init__(self) -> None:
+        if not self.name:
+            raise ValueError("it has no name")
+        if (self.track is None) != bool(self.sources):
+            raise ValueError("it needs either a track or sources")
 
 
-class Correct(_Request, frozen=True, tag="correct"):
-    track: int
-    name: str
+class Teach(_Lesson, frozen=True, tag="teach"):
+    pass
+
+
+class Correct(_Lesson, frozen=True, tag="correct"):
+    pass
+
+
+class Ask(_Request, frozen=True, tag="ask"):
+    sources: Annotated[list[_Path], Meta(min_length=1, max_length=1000)]
+    unit: _Unit | None = None
 
 
 class List(_Request, frozen=True, tag="list"):
@@ -144,6 +163,7 @@ Request = (
     | Learn
     | Teach
     | Correct
+    | Ask
     | List
     | Browse
     | Show

@@ -145,7 +145,7 @@ class Outbox:
         Only a process's death leaves the job behind. Any exception, Ctrl-C too, cancels it.
         """
         parts = [
-            part_of(check_name(name), encoder, lesson.meshes, lesson.views)
+            part_of(check_name(name), encoder, lesson.meshes, lesson.views, lesson.clouds)
             for name, lesson in lessons.items()
         ]
         job, data = self._described(parts, settings)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import msgspec
 
 from ..crops import Crop
-from ..memory.store import Addition, Memory, Origin, View
+from ..memory.store import Addition, CloudView, Memory, Origin, View
 from ..recognition.encoder import Encoder
 from ..recognition.views import encoded_view
 from .messages import PackedView
@@ -20,6 +20,7 @@ class Part(msgspec.Struct):
     encoder_id: str
     meshes: list[bytes]
     views: list[tuple[Origin, PackedView]]
+    clouds: list[CloudView] = []
 
 
 class Result(msgspec.Struct):
@@ -32,12 +33,22 @@ class Result(msgspec.Struct):
 class Learned:
     name: str
     views: int  # that the object has now
-    shown: dict[Origin, int]  # that the job brought
+    shown: dict[str, int]  # that the job brought, by origin
 
 
-def part_of(name: str | None, encoder: Encoder, meshes: list[bytes], views: Sequence[View]) -> Part:
+def tally(views: Sequence[View], clouds: Sequence[CloudView]) -> dict[str, int]:
+    return Counter([*(view.origin for view in views), *["cloud"] * len(clouds)])
+
+
+def part_of(
+    name: str | None,
+    encoder: Encoder,
+    meshes: list[bytes],
+    views: Sequence[View],
+    clouds: Sequence[CloudView] = (),
+) -> Part:
     own = [(view.origin, packed(view)) for view in views]
-    return Part(name, encoder.pack.manifest.encoder_id, meshes, own)
+    return Part(name, encoder.pack.manifest.encoder_id, meshes, own, [*clouds])
 
 
 def _views(part: Part, encoder: Encoder) -> list[View]:
@@ -81,7 +92,7 @@ def store_parts(
         if part.name is None:
             memory.add_to_owners(part.meshes[0], views, encoder_id=encoder_id)
             return []
-        additions.append(Addition(part.name, views, encoder_id, part.meshes))
-        shown.append(Counter(view.origin for view in views))
+        additions.append(Addition(part.name, [*views, *part.clouds], encoder_id, part.meshes))
+        shown.append(tally(views, part.clouds))
     counts = memory.add_all(additions, receipt)
     return [*map(Learned, (each.name for each in additions), counts, shown)]

@@ -45,13 +45,19 @@ class Encoder:
         self.rejected = choice.rejected
 
     def encode(self, crop: Crop) -> Description:
+        return describe(crop, *self._checked(crop))
+
+    def features(self, crop: Crop) -> Array:
+        return self._checked(crop)[0]
+
+    def _checked(self, crop: Crop) -> tuple[Array, Array]:
         features, tokens = self.run(crop)
         if not _finite(features, tokens):
             raise FirstsightError(
                 f"the {self.precision} graph on {self.provider} gave features that are not numbers",
                 REPAIR,
             )
-        return describe(crop, features, tokens)
+        return features, tokens
 
     def run(self, crop: Crop) -> tuple[Array, Array]:
         """The graph's outputs. One crop a run: int8 scales would span a whole batch."""

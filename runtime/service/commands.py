@@ -13,6 +13,7 @@ from ..link.control_messages import Json, Request
 from ..link.messages import Refused
 from ..memory.names import check_name
 from . import gallery, lessons
+from .clouds import cloud_of
 from .jobs import Jobs, Worker
 from .robot import Robot
 from .sight import Seen, Sighted
@@ -22,7 +23,9 @@ class Commands:
     def __init__(self, robot: Robot, jobs: Jobs, command_module: str) -> None:
         self._robot, self._jobs, self._command_module = robot, jobs, command_module
         self._memory = robot.knowledge.memory
-        self._workers = {name: Worker(name) for name in ("memory", "learn", "snapshot", "gallery")}
+        self._workers = {
+            name: Worker(name) for name in ("memory", "learn", "snapshot", "gallery", "clouds")
+        }
 
     def status(self) -> Json:
         status = self._robot.status()
@@ -53,9 +56,15 @@ class Commands:
                 return robot.learner.end("cancelled")
             case ask.Learn():
                 folder = robot.knowledge.encoder.pack.folder
-                views = robot.config.learning.rendered_views
-                work = partial(self._learn, lessons.learn_arguments(request, folder, views))
+                work = partial(self._learn, lessons.learn_arguments(request, folder, robot.config))
                 return self._workers["learn"].start(self._jobs, "learn", work)
+            case ask.Ask():
+                work = partial(robot.knowledge.clouds.answer, request)
+                return self._workers["clouds"].submit(work)
+            case ask.Teach(sources=[_, *_]) | ask.Correct(sources=[_, *_]):
+                kind = "correct" if isinstance(request, ask.Correct) else "teach"
+                work = partial(self._store_clouds, request)
+                return self._workers["clouds"].start(self._jobs, kind, work)
             case ask.Teach(track, name) | ask.Correct(track, name):
                 seen, is_wrong = robot.latest(), isinstance(request, ask.Correct)
                 work = partial(self._teach, seen, seen.choose(track), check_name(name), is_wrong)
@@ -86,17 +95,23 @@ class Commands:
         return result
 
     def _learn(self, arguments: list[str]) -> Json:
-        result = lessons.learn(self._command_module, arguments)
+        return self._learned(lessons.learn(self._command_module, arguments), "learn")
+
+    def _store_clouds(self, request: ask.Teach | ask.Correct) -> Json:
+        return self._learned(self._robot.knowledge.clouds.store(request), "teach")
+
+    def _learned(self, result: Json, way: str) -> Json:
         self._robot.knowledge.refresh()
         result["memory_version"] = self._robot.knowledge.version
-        self._robot.publish("learned", {**result, "from": "learn"})
+        self._robot.publish("learned", {**result, "from": way})
         self._robot.catch_up()
         return result
 
     def _teach(self, seen: Seen, sighted: Sighted, name: str, is_wrong: bool) -> Json:
         robot, track = self._robot, sighted.track
-        crop = track.segment.crop(seen.frame)
-        result = robot.keeper.teach(track.id, sighted.answer.label, crop, name, is_wrong)
+        crop, cloud = track.segment.crop(seen.frame), cloud_of(seen.frame, track.segment)
+        views = robot.knowledge.views_of([crop], [cloud])
+        result = robot.keeper.teach(track.id, sighted.answer.label, views, name, is_wrong)
         robot.learner.failure = None  # the disk takes writes
         robot.sight.vouch(track, name)
         robot.learner.want(track.id)

@@ -6,12 +6,9 @@ from dataclasses import dataclass, field, replace
 
 from ..capture.mesh_bytes import mesh_from_bytes, mesh_to_bytes
 from ..config import Learning
-from ..crops import Crop
 from ..link.control_messages import Json
 from ..link.messages import Refused
-from ..memory.store import Addition, Entry, View
-from ..recognition.description import Description
-from ..recognition.views import encoded_view
+from ..memory.store import Addition, CloudView, Entry, View
 from ..rendering.coverage import measure_coverage
 from .knowledge import Knowledge
 from .renders import Renders
@@ -40,14 +37,14 @@ class Keeper:
         self._lock = threading.Lock()
 
     def keep(self, scan: Gathered, wish: Wish, track_id: int) -> Json:
-        views = [encoded_view(self._knowledge.encoder, crop, "camera") for crop in scan.crops]
+        views = self._knowledge.views_of(scan.crops, scan.clouds)
         with self._lock:
             self._knowledge.refresh()
             if wish.name:
                 # The unattended scan that ran just before may have named it since the command.
                 founded = self._gifts.get(track_id, _Gifts()).founded
                 self._name_provisional(wish.label or founded, wish.name, track_id)
-            labels = [] if wish.name else [self._label_of(view) for view in views]
+            labels = [] if wish.name else [*map(self._knowledge.label_of, views)]
             owner = self._owner(wish, labels)
             if wish.label and not (owner or wish.is_ordered):
                 raise _gone(wish.label)  # its new sides must not become another object
@@ -68,10 +65,14 @@ class Keeper:
             return {**self._entry_json(name), "change": change}
 
     def teach(
-        self, track_id: int, label: str | None, crop: Crop, name: str, is_wrong: bool
+        self,
+        track_id: int,
+        label: str | None,
+        views: list[View | CloudView],
+        name: str,
+        is_wrong: bool,
     ) -> Json:
         """A provisional label is this object's old name, unless it `is_wrong`."""
-        view = encoded_view(self._knowledge.encoder, crop, "camera")
         with self._lock:
             self._knowledge.refresh()
             entries, gifts = self._knowledge.entries, self._gifts.get(track_id, _Gifts())
@@ -80,7 +81,7 @@ class Keeper:
             if is_same:
                 self._name_provisional(label, name, track_id)
             is_new = name not in entries and not is_same
-            addition = Addition(name, [view], self._encoder_id, is_partial=is_new or None)
+            addition = Addition(name, views, self._encoder_id, is_partial=is_new or None)
             self._memory.add_all([addition])
             if old and is_wrong and not is_same and old.name in gifts.digests:
                 self._memory.forget_views(old.name, gifts.digests.pop(old.name))
@@ -99,10 +100,6 @@ class Keeper:
         digests = self._gifts.get(track_id, _Gifts()).digests
         digests.setdefault(name, []).extend(digests.pop(label, []))
         self._knowledge.refresh()
-
-    def _label_of(self, view: View) -> str | None:
-        description = Description.from_bytes(view.patches, view.features, view.width_m)
-        return self._knowledge.judge(description).label
 
     def _owner(self, wish: Wish, labels: list[str | None]) -> Entry | None:
         """An object that was first seen from an unknown side may yet be an old acquaintance."""

@@ -1,22 +1,30 @@
 """The memory as the running service knows it, shared by its threads."""
 
 import threading
+from collections.abc import Sequence
+from typing import Any
 
+from ..cloud import Cloud
+from ..config import Config
+from ..crops import Crop
 from ..errors import FirstsightError
 from ..frames import Frame
 from ..memory.database import reading
 from ..memory.rows import encoder_of
-from ..memory.store import Entry, Memory
+from ..memory.store import CloudView, Entry, Memory, View
 from ..perception.segmentation import Segment
 from ..recognition.description import Description
 from ..recognition.encoder import Encoder
 from ..recognition.recognizer import Answer, Recognizer
+from ..recognition.views import encoded_view
+from .clouds import CloudDescription, CloudSense, cloud_of
 
 
 class Knowledge:
-    def __init__(self, encoder: Encoder, memory: Memory) -> None:
+    def __init__(self, encoder: Encoder, memory: Memory, config: Config | None = None) -> None:
         self.encoder = encoder
         self.memory = memory
+        self.clouds = CloudSense(config or Config(), memory)
         self.entries: dict[str, Entry] = {}
         self.version = 0
         self._loads = 0
@@ -27,7 +35,7 @@ class Knowledge:
 
     @property
     def threshold(self) -> float:
-        return self._recognizer.threshold
+        return (self.clouds.recognizer if self.clouds.is_live else self._recognizer).threshold
 
     @property
     def provisional_count(self) -> int:
@@ -54,12 +62,28 @@ class Knowledge:
             self._is_current = True
             return self._loads, version
 
-    def describe(self, frame: Frame, found: Segment) -> Description:
+    def describe(self, frame: Frame, found: Segment) -> Any:
+        """Of its picture or its points, as configured. Only `judge` looks into it."""
+        if self.clouds.is_live:
+            return self.clouds.describe(cloud_of(frame, found))
         return self.encoder.encode(found.crop(frame))
 
-    def judge(self, description: Description) -> Answer:
+    def judge(self, description: Description | CloudDescription) -> Answer:
+        if isinstance(description, CloudDescription):
+            return self.clouds.judge(description)
         with self._lock:
             return self._recognizer.judge([description])
+
+    def views_of(self, crops: Sequence[Crop], clouds: Sequence[Cloud]) -> list[View | CloudView]:
+        """What the memory is to keep of an object that the camera has seen."""
+        if self.clouds.is_live:
+            return [*map(self.clouds.view, clouds)]
+        return [encoded_view(self.encoder, crop, "camera") for crop in crops]
+
+    def label_of(self, view: View | CloudView) -> str | None:
+        if isinstance(view, CloudView):
+            return self.clouds.label_of(view)
+        return self.judge(Description.from_bytes(view.patches, view.features, view.width_m)).label
 
     def _require_own_encoder(self) -> None:
         with reading(self.memory.path) as db:

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import msgspec
 
+from ..config import Config
 from ..errors import FirstsightError
 from ..link.control_messages import Json, Learn, bad_request
 from ..memory.names import check_name
@@ -24,15 +25,18 @@ _PR_SET_PDEATHSIG = 1
 _OPTIONS = ("unit", "frames", "preset", "views", "textures")
 
 
-def learn_arguments(request: Learn, pack_folder: Path, views: int) -> list[str]:
+def learn_arguments(request: Learn, pack_folder: Path, config: Config) -> list[str]:
     """Refuses at once what can be refused without touching the disk."""
     if any(source.partition(":")[0] == "realsense" for source in request.sources):
         raise bad_request("a camera is no source here", "send scan_start with the name instead")
     options = {name: getattr(request, name) for name in _OPTIONS}
+    views = config.learning.rendered_views
     options["views"] = views if request.views is None and not request.preset else request.views
     options["at"] = request.at and "{},{}".format(*request.at)
     options["model"] = pack_folder.absolute()
+    options["method"], options["cloud-model"] = config.clouds.method, config.clouds.recipe.model
     given = [f"--{name}={value}" for name, value in options.items() if value is not None]
+    given += ["--clouds"] * (config.recognition.description == "cloud")
     sources = [str(Path(source).absolute()) for source in request.sources]
     return ["learn", "--json", *given, "--", check_name(request.name), *sources]
 

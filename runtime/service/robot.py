@@ -43,7 +43,7 @@ class Robot:
         self.feed = Feed(config.camera, loop, stop)
         pack, memory = load_pack(config.model), Memory(memory_path())
         memory.require_encoder(pack.manifest.encoder_id)
-        self.knowledge = Knowledge(Encoder(pack, providers=config.providers), memory)
+        self.knowledge = Knowledge(Encoder(pack, providers=config.providers), memory, config)
         warm_up(self.knowledge, config)
         self.poses = HeadPoses()
         self.sight = Sight(self.knowledge, config)

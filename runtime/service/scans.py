@@ -1,10 +1,12 @@
 """A scan of one tracked object as its frames come, and when that ends."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
+from ..cloud import Cloud
 from ..config import Learning
 from ..crops import Crop
 from ..errors import FirstsightError
@@ -15,6 +17,7 @@ from ..mesh import Mesh
 from ..perception.tracks import MAX_ABSENCE_S, Track
 from ..rendering.coverage import Coverage
 from ..scanning.scanner import Scanner
+from .clouds import cloud_of
 from .sight import Seen, Sighted
 
 Ending = Literal[
@@ -47,6 +50,7 @@ class Gathered:
     mesh: Mesh | None = None
     coverage: float = 0.0
     is_whole: bool = False
+    clouds: Sequence[Cloud] = ()  # one of each side
 
 
 class LiveScan:
@@ -60,6 +64,7 @@ class LiveScan:
         self._sides = np.empty((0, 3))
         self._coverage, self._covered_sides = Coverage(0.0, None), 0
         self._first_crops: list[Crop] = []
+        self._clouds: list[Cloud] = []
         self._fed: Track | None = None
         self._is_tracking, self._is_round = True, False
         self._began_s: float | None = None
@@ -106,10 +111,10 @@ class LiveScan:
             # Shiny or thin things give poor depth. One that stood still is known by its picture.
             if self.wish.is_ordered or _spread(self._sides) < _SHOWN_ROUND:
                 raise
-            return Gathered(self._first_crops)
+            return Gathered(self._first_crops, clouds=self._clouds)
         crops = scan.crops[: max(_MIN_CROPS, len(self._sides))] or self._first_crops
         is_whole = scan.coverage.share >= (_WHOLE_ONCE_ROUND if self._is_round else _WHOLE)
-        return Gathered(crops, scan.mesh, scan.coverage.share, is_whole)
+        return Gathered(crops, scan.mesh, scan.coverage.share, is_whole, self._clouds)
 
     def _follow(self, seen: Seen) -> bool:
         own = seen.find(self.track.id)
@@ -136,6 +141,7 @@ class LiveScan:
             self._sides @ side > (_SAME_SIDE_ONCE_ROUND if self._is_round else _SAME_SIDE)
         ).any():
             self._sides, self._new_side_s = np.vstack([self._sides, side]), seen.time_s
+            self._clouds.append(cloud_of(seen.frame, own.track.segment))
             around_rad = np.sort(np.arctan2(self._sides[:, 1], self._sides[:, 0]))
             gaps_rad = np.diff(around_rad, append=around_rad[0] + 2 * np.pi)
             self._is_round = bool(gaps_rad.max() < _MAX_GAP_RAD)

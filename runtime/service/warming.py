@@ -28,7 +28,9 @@ def warm_up(knowledge: Knowledge, config: Config) -> None:
     if config.ignore:
         Workspace(Config(ignore=(Box((0.0, 0.0, 0.0), (1.0, 1.0, 1.0)),))).masked(frame)
     (ball,) = Sight(knowledge, Config()).step(frame, 0.0, 0.0).objects
-    if not knowledge.entries:
+    if knowledge.clouds.is_live:
+        knowledge.judge(knowledge.describe(frame, ball.track.segment))
+    elif not knowledge.entries:
         # A full disk only makes the first answer slow.
         with suppress(FirstsightError, OSError), tempfile.TemporaryDirectory() as folder:
             encoder, crop = knowledge.encoder, ball.track.segment.crop(frame)

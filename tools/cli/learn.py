@@ -1,8 +1,7 @@
 """firstsight learn"""
 
 import sys
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,18 +10,21 @@ import typer
 
 from firstsight.runtime.capture.listing import list_folders
 from firstsight.runtime.errors import FirstsightError
-from firstsight.runtime.memory.store import Memory, check_name
+from firstsight.runtime.memory.store import Addition, Memory, check_name
 from firstsight.runtime.paths import home_dir, memory_path
 
+from .clouds import CloudModelOption, MethodOption, open_describer
 from .common import JsonFlag, ModelOption, UnitOption, note, open_encoder, progress, report
 from .filming import FramesOption, SecondsOption, check_limits
 from .render import PresetOption, SeedOption, TexturesOption, ViewsOption
 from .scan import AtOption, in_words, parse_pixel, scan_recording, summary
 
 if TYPE_CHECKING:
+    from firstsight.runtime.cloud import Cloud
     from firstsight.runtime.link.outbox import Finished, Outbox
     from firstsight.runtime.link.parts import Learned
     from firstsight.runtime.recognition.encoder import Encoder
+    from firstsight.runtime.recognition.orthographic.describer import Describer
 
 _Scans = list[tuple[dict[str, Any], str]]  # each one's summary, as JSON and in words
 
@@ -44,10 +46,15 @@ def learn(
     unit: UnitOption = None,
     frames: FramesOption = None,
     seconds: SecondsOption = None,
+    clouds: Annotated[
+        bool, typer.Option("--clouds", help="Also learn meshes and scans as point clouds.")
+    ] = False,
+    method: MethodOption = None,
     model: ModelOption = None,
+    cloud_model: CloudModelOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Add an object from a scan, a mesh or photos. An existing name gains the new views."""
+    """Add an object from a scan, a mesh, photos or clouds. A known name gains the new views."""
     only_resume = resume and name is None and classes is None
     wanted = {} if only_resume else _wanted(name, sources or [], classes)
     check_limits(frames, seconds)
@@ -55,8 +62,10 @@ def learn(
 
     from firstsight.runtime.capture.sources import Clouds, Mesh, Photos, open_source
     from firstsight.runtime.link.outbox import Outbox, Stopped, Taken
-    from firstsight.runtime.link.parts import Learned
+    from firstsight.runtime.link.parts import Learned, tally
     from firstsight.runtime.pipeline import Lesson, store
+    from firstsight.runtime.recognition.orthographic.describer import kept
+    from firstsight.runtime.rendering.clouds import render_clouds
     from firstsight.runtime.rendering.presets import RenderSettings
 
     settings = RenderSettings.checked(preset=preset, views=views, textures=textures, seed=seed)
@@ -64,18 +73,25 @@ def learn(
         label: [open_source(source, unit=unit) for source in own] for label, own in wanted.items()
     }
     memory, outbox = Memory(memory_path()), Outbox(home_dir())
+    are_clouds = [isinstance(source, Clouds) for own in opened.values() for source in own]
+    if are_clouds and all(are_clouds) and not resume:
+        _learn_clouds(opened, open_describer(method, cloud_model or model), memory, as_json)
+        return
     encoder = open_encoder(model, memory)
+    describer = open_describer(method, cloud_model) if clouds or any(are_clouds) else None
     lessons = {label: Lesson(encoder) for label in wanted}
     scans: dict[str, _Scans] = {label: [] for label in wanted}
     for label, lesson in lessons.items():
         for text, source in zip(wanted[label], opened[label], strict=True):
+            points: Iterable[Cloud] = ()
             if isinstance(source, Mesh):
                 lesson.gather(source)
+                points = render_clouds(source) if clouds else ()
             elif isinstance(source, Photos):
                 for photo in progress(source.photos(), "Encoding", len(source.paths)):
                     lesson.gather(photo)
             elif isinstance(source, Clouds):
-                raise FirstsightError(f"{text} is a point cloud", "give a mesh or photos")
+                points = source.clouds()
             else:
                 try:
                     lesson.gather(scan := scan_recording(source, at_xy, frames, seconds))
@@ -83,6 +99,8 @@ def learn(
                     place = "" if text in error.cause else f"{text}: "
                     raise FirstsightError(place + error.cause, error.fix) from error
                 scans[label].append((summary(scan), in_words(scan)))
+                points = render_clouds(scan.mesh) if clouds else ()
+            lesson.clouds += [describer.view(kept(cloud)) for cloud in points if describer]
 
     if any(lesson.meshes for lesson in lessons.values()):
         try:
@@ -99,9 +117,24 @@ def learn(
             _report(as_json, learned, finished, scans[learned.name])
     elif lessons:
         for label, count in store(memory, lessons).items():
-            shown = Counter(view.origin for view in lessons[label].views)
+            shown = tally(lessons[label].views, lessons[label].clouds)
             _report(as_json, Learned(label, count, shown), None, [])
     _finish_waiting(outbox, encoder, memory, as_json, resume)
+
+
+def _learn_clouds(
+    opened: dict[str, list[Any]], describer: "Describer", memory: Memory, as_json: bool
+) -> None:
+    """Apart, as it needs neither the pictures' pack nor any rendering."""
+    from firstsight.runtime.link.parts import Learned
+    from firstsight.runtime.recognition.orthographic.describer import kept
+
+    additions = []
+    for name, sources in progress(opened.items(), "Describing", len(opened)):
+        views = [describer.view(kept(cloud)) for source in sources for cloud in source.clouds()]
+        additions.append(Addition(name, views, encoder_id=""))
+    for addition, count in zip(additions, memory.add_all(additions), strict=True):
+        _report(as_json, Learned(addition.name, count, {"cloud": len(addition.views)}), None, [])
 
 
 def _finish_waiting(

@@ -10,6 +10,7 @@ import typer
 from firstsight.runtime.errors import FirstsightError
 
 from . import bench, doctor, memory, models, render, service, workstation
+from .clouds import correct
 from .common import note
 from .console import console
 from .demo import demo
@@ -25,7 +26,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo, recognize, scan, learn, record, console):
+for command in (demo, recognize, scan, learn, correct, record, console):
     app.command()(command)
 for module in (render, service, workstation, doctor):
     app.add_typer(module.app)

@@ -72,8 +72,8 @@ def ctl(
         str,
         typer.Argument(
             help="status, recognize, snapshot, scan_start, scan_stop, scan_cancel, learn, teach, "
-            "correct, list, browse, show, shape, explain, rename, merge, forget, job, pause, "
-            "resume or pose; or watch for events."
+            "correct, ask, list, browse, show, shape, explain, rename, merge, forget, job, "
+            "pause, resume or pose; or watch for events."
         ),
     ],
     arguments: Annotated[
@@ -127,6 +127,8 @@ def _request(command: str, words: list[str]) -> "Request":
             fields[name.replace("-", "_")] = value if equals else next(rest, None)
         else:
             plain.append(word)
+    if "sources" in names and len(plain) > 1 and not (plain[0].isdigit() and len(plain) == 2):
+        names = tuple(name for name in names if name != "track")  # teach NAME CLOUD...
     for name in (name for name in names if name not in fields):
         if name == "sources":
             # The service has another working folder.

@@ -54,7 +54,7 @@ def evened(cloud: Cloud, points: int) -> Cloud:
 
 def radius_m(cloud: Cloud) -> float:
     """Of an aligned cloud: the root mean square."""
-    return float(np.linalg.norm(cloud.points_m)) / len(cloud.points_m) ** 0.5
+    return float(np.linalg.norm(cloud.points_m) / np.sqrt(len(cloud.points_m)))
 
 
 def _averaged(cloud: Cloud, side_m: float) -> Cloud:

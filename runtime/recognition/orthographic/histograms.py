@@ -14,6 +14,7 @@ _PAIRED_POINTS = 480
 _GAP_BINS, _ANGLE_BINS = 64, 10
 _GAP_SCALE_M, _LONGEST_GAP_M = 0.03, 0.8  # bins are 1.6 mm wide at first, and grow to 5 % of a gap
 _SMALLEST_REACH_M = 0.01  # of the neighbours that give a normal, to even out a camera's noise
+_LONE_SPREAD_M2 = np.diag([3e-9, 2e-9, 1e-9])  # a point without neighbours faces along z
 _LIGHTNESS_BINS, _TINT_BINS = 10, 21
 _DARK = 16.0  # below it, a tint is mostly noise
 
@@ -23,7 +24,7 @@ def shape_histogram(even: Cloud) -> Array:
     points_m = evened(even, _PAIRED_POINTS).points_m
     reach_m = max(radius_m(even) / 4, _SMALLEST_REACH_M)
     spreads = _spreads(points_m, np.ascontiguousarray(even.points_m.T), reach_m)
-    normals = np.linalg.eigh(spreads)[1][:, :, 0]
+    normals = np.linalg.eigh(spreads + _LONE_SPREAD_M2)[1][:, :, 0]
     counts = _count_pairs(np.vstack([points_m.T, normals.T]).astype(np.float32, order="C"))
     # Each gap counts about as much, as the few long ones tell the size.
     totals = counts.sum(axis=1, keepdims=True)

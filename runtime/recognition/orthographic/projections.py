@@ -65,7 +65,7 @@ def _filled(nearest: Array) -> Array:
     )
     reach = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (len(nearest) // 30 * 2 + 1,) * 2)
     is_inside = cv2.morphologyEx(is_seen, cv2.MORPH_CLOSE, reach)
-    return np.where(is_inside, nearest[nearest >= 0][closest - 1], -1)
+    return np.where(is_inside, nearest[nearest >= 0][closest.astype(np.intp) - 1], -1)
 
 
 def _resized(picture: Array) -> Array:
