@@ -7,6 +7,7 @@ import numpy as np
 
 from ..frames import Array
 from .planes import Plane
+from .points import centre_of
 from .surface import Surface
 
 _FLAT_M = 0.02
@@ -22,7 +23,6 @@ def fill_outline(
     small: Array = np.zeros((height + 2 * pad, width + 2 * pad), np.uint8)
     small[rows - top + pad, columns - left + pad] = 255
     small = cv2.morphologyEx(small, cv2.MORPH_CLOSE, np.ones((5, 5), np.uint8))
-    normals = surface.normals.reshape(-1, 3).take(pixels, axis=0)
     own = small[pad:-pad, pad:-pad] > 0
     depth_m = surface.depth_m[top : top + height, left : left + width]
     outlines = cv2.findContours(small, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
@@ -30,7 +30,7 @@ def fill_outline(
     # A vessel's floor is too near the table to be told from it, but scissors have real holes.
     if support is None or support.height_m(points_m).max() > _FLAT_M:
         is_own |= (depth_m > points_m[:, 2].min()) & (depth_m < points_m[:, 2].max() + _FLAT_M)
-        if _is_hollow(points_m, normals):
+        if _is_hollow(pixels, points_m, surface):
             outlines = _with_rim_closed(outlines, small)
     for outline in outlines:  # one at a time, or where two overlap would stay empty
         cv2.drawContours(small, [outline], -1, (255,), cv2.FILLED)
@@ -46,8 +46,9 @@ def _with_rim_closed(outlines: Sequence[Array], mask: Array) -> Sequence[Array]:
     return [hull, *outlines] if np.count_nonzero(along) > 0.65 * np.count_nonzero(rim) else outlines
 
 
-def _is_hollow(points_m: Array, normals: Array) -> bool:
+def _is_hollow(pixels: Array, points_m: Array, surface: Surface) -> bool:
     """Whether the normals point more towards the centre than away from it."""
     every = np.s_[:: len(points_m) // 200 + 1]
-    offsets_m = points_m[every] - points_m[every].mean(axis=0)
-    return bool(np.vdot(offsets_m, normals[every]) < 0)
+    offsets_m = points_m[every] - centre_of(points_m[every])
+    normals = surface.normals.reshape(-1, 3).take(pixels[every], axis=0)
+    return bool(np.vdot(offsets_m, normals) < 0)

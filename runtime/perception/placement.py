@@ -5,6 +5,7 @@ import numpy as np
 from ..frames import Array
 from .layout import Layout
 from .planes import MAX_OBJECT_M, Plane, inside, place
+from .points import sides
 
 MIN_PIXELS = 50  # at the working size
 _MIN_OBJECT_M = 0.025
@@ -49,7 +50,7 @@ def is_object(
     layout: Layout,
 ) -> bool:
     """`points_m` and `clearance` are a sample; `borders` counts those of the view that it meets."""
-    if not _MIN_OBJECT_M < np.ptp(points_m, axis=0).max() < MAX_OBJECT_M:
+    if not _MIN_OBJECT_M < max(sides(points_m)) < MAX_OBJECT_M:
         return False
     if support is None:
         return _is_held_up(points_m, pixel_count, clearance, borders, layout)

@@ -1,13 +1,14 @@
 """The flat parts of a scene."""
 
+import math
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
 from ..frames import Array
-from ..geometry import unit
 from ..kernels import kernel
+from .points import centre_of, hull, scatter
 from .surface import Surface
 
 MAX_OBJECT_M = 0.6
@@ -54,30 +55,28 @@ def tolerance_m(surface: Surface, depth_m: Array) -> Array:
 
 def fit_plane(points_m: Array) -> Array:
     """The equation (a, b, c, d) with the camera on its positive side."""
-    centre_m = np.full(len(points_m), 1 / len(points_m)) @ points_m
-    spread_m = points_m - centre_m
-    normal = np.linalg.eigh(spread_m.T @ spread_m)[1][:, 0]
-    normal = -normal if normal @ centre_m > 0 else normal
-    return np.append(normal, -normal @ centre_m)
+    centre_m = centre_of(points_m)
+    normal = cv2.eigen(scatter(points_m, centre_m))[2][-1]
+    equation = np.array([*normal, -normal @ centre_m])
+    return equation if equation[3] >= 0 else -equation
 
 
 def plane_frame(equation: Array) -> Array:
     """`plane_from_camera`, with its origin at the foot of the camera."""
-    normal = equation[:3]
-    a, b, c = normal.tolist()
-    crossing = np.array([(0, -c, b), (c, 0, -a), (-b, a, 0)])  # np.cross is slow for one vector
-    across = unit(crossing[:, np.argmin(np.abs(normal))])
-    matrix = np.eye(4)
-    matrix[0, :3], matrix[1, :3], matrix[2] = across, crossing @ across, equation
-    return matrix
+    a, b, c, d = equation.tolist()  # NumPy is slow for one vector
+    across = max((0, c, -b), (-c, 0, a), (b, -a, 0), key=lambda each: math.hypot(*each))
+    x, y, z = (part / math.hypot(*across) for part in across)
+    along = b * z - c * y, c * x - a * z, a * y - b * x
+    return np.array([(x, y, z, 0), (*along, 0), (a, b, c, d), (0, 0, 0, 1)], np.float64)
 
 
 def find_planes(surface: Surface) -> tuple[list[Plane], Array]:
     """The largest connected planes, and the sampled points that lie on no wide one."""
-    stride = max(1, round(np.sqrt(np.count_nonzero(surface.depth_m) / _SAMPLES)))
-    grid_m = surface.points_m[::stride, ::stride]
-    rows, columns = np.nonzero(grid_m[..., 2])
-    points_m, normals = grid_m[rows, columns], surface.normals[::stride, ::stride][rows, columns]
+    stride = max(1, round(np.sqrt(np.count_nonzero(surface.seen) / _SAMPLES)))
+    rows, columns = np.nonzero(surface.seen[::stride, ::stride])
+    pixels = (rows * surface.intrinsics.width + columns) * stride
+    points_m = surface.points_m.reshape(-1, 3).take(pixels, axis=0)
+    normals = surface.normals.reshape(-1, 3).take(pixels, axis=0)
     slack_m = tolerance_m(surface, points_m[:, 2])
     free, loose = np.ones(len(rows), bool), np.ones(len(rows), bool)
     fewest = max(20, _MIN_SHARE * len(rows))
@@ -89,12 +88,13 @@ def find_planes(surface: Surface) -> tuple[list[Plane], Array]:
         free[on] = False
         patches = _patches(rows[on], columns[on])
         sizes = np.bincount(patches)
-        largest = on[patches == sizes.argmax()]
+        is_largest = patches == sizes.argmax()
+        largest = on[is_largest]
         if len(largest) < fewest / 2:
             continue
         largest_m = points_m.take(largest, axis=0)
         x_m, y_m, _ = place(points_m.take(on, axis=0), plane_frame(fit_plane(largest_m)))
-        hull_m = cv2.convexHull(np.column_stack([x_m, y_m])[patches == sizes.argmax()])[:, 0]
+        hull_m = hull(x_m[is_largest], y_m[is_largest])
         extent_m = max(cv2.minAreaRect(hull_m)[1])
         borders = view_borders(surface, rows[largest] * stride, columns[largest] * stride, stride)
         is_wide = extent_m > (MAX_OBJECT_M / 2 if borders >= 2 else MAX_OBJECT_M)
@@ -107,10 +107,9 @@ def find_planes(surface: Surface) -> tuple[list[Plane], Array]:
             continue
         own_m = points_m.take(on, axis=0)
         plane_from_camera = plane_frame(fit_plane(own_m))
-        flat_m = own_m @ plane_from_camera[:2, :3].T.astype(np.float32)
-        outline_m = cv2.approxPolyDP(cv2.convexHull(flat_m), 0.002, True)[:, 0]
-        centre_m = np.full(len(on), 1 / len(on)) @ own_m
-        planes.append(Plane(plane_from_camera, outline_m, centre_m, extent_m, is_wide))
+        x_m, y_m, _ = place(own_m, plane_from_camera)
+        outline_m = cv2.approxPolyDP(hull(x_m, y_m), 0.002, True)[:, 0]
+        planes.append(Plane(plane_from_camera, outline_m, centre_of(own_m), extent_m, is_wide))
         loose[on] = not is_wide
     return planes, points_m[loose]
 
@@ -119,7 +118,7 @@ def view_borders(surface: Surface, rows: Array, columns: Array, reach: int) -> i
     """How many of the view's four borders these pixels come to."""
     left, top, right, bottom = surface.view_box
     gaps = columns.min() - left, rows.min() - top, right - columns.max(), bottom - rows.max()
-    return sum(int(gap <= reach + 2) for gap in gaps)
+    return sum(int(gap) <= reach + 2 for gap in gaps)
 
 
 def _patches(rows: Array, columns: Array) -> Array:
@@ -192,13 +191,14 @@ def _refit(x: Array, y: Array, z: Array, on: Array) -> tuple[np.float32, ...]:
 def place(points_m: Array, plane_from_camera: Array) -> Array:
     """Points (n, 3) in a plane's frame, as three rows: x, y and the height."""
     placed_m = np.empty((3, len(points_m)), np.float32)
-    flat_m = points_m.ravel()
-    for axis in range(3):
-        a, b, c, d = plane_from_camera[axis].astype(np.float32)
-        for i in range(len(points_m)):
-            placed_m[axis, i] = (
-                a * flat_m[3 * i] + b * flat_m[3 * i + 1] + c * flat_m[3 * i + 2] + d
-            )
+    flat_m, x_m, y_m, z_m = points_m.ravel(), placed_m[0], placed_m[1], placed_m[2]
+    for i in range(len(points_m)):
+        x_m[i], y_m[i], z_m[i] = flat_m[3 * i], flat_m[3 * i + 1], flat_m[3 * i + 2]
+    a, b, c, d, e, f, g, h, k, m, n, p = plane_from_camera[:3].astype(np.float32).ravel()
+    for i in range(len(points_m)):
+        x, y, z = x_m[i], y_m[i], z_m[i]
+        x_m[i], y_m[i] = a * x + b * y + c * z + d, e * x + f * y + g * z + h
+        z_m[i] = k * x + m * y + n * z + p
     return placed_m
 
 

@@ -1,6 +1,7 @@
 """The objects in one frame, found by shape alone: no class is known here."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -15,6 +16,7 @@ from .overlap import Instances, assign_instances, shrink_instances
 from .parts import split_into_parts
 from .placement import MIN_PIXELS, find_support, is_object
 from .planes import Plane, plane_frame, view_borders
+from .points import centre_of
 from .surface import Surface, measure_surface, shrink_color, working_factor
 from .waists import cut_waists
 
@@ -28,9 +30,9 @@ class Segment:
     points_m: Array  # (n, 3): the visible surface, in the camera frame
     support: Plane | None  # what it stands on, or is held over
 
-    @property
+    @cached_property
     def position_m(self) -> Array:
-        return np.asarray(self.points_m.mean(axis=0, dtype=np.float64))
+        return centre_of(self.points_m)
 
     @property
     def window(self) -> tuple[slice, slice]:
@@ -47,15 +49,14 @@ def segment(frame: Frame, instances: Instances | None = None) -> list[Segment]:
     factor = working_factor(frame.intrinsics)
     masks = [] if instances is None else shrink_instances(instances, frame.depth_m.shape, factor)
     surface = measure_surface(frame.depth_m, frame.intrinsics, factor)
-    seen = surface.depth_m > 0
-    if np.count_nonzero(seen) < MIN_PIXELS:
+    if np.count_nonzero(surface.seen) < MIN_PIXELS:
         return []
     layout = find_layout(surface)
     foreground, clearance = find_foreground(surface, layout)
     parts, count = split_into_parts(surface, foreground)
     color_rgb = shrink_color(frame.color_rgb, factor)
     count = cut_waists(parts, count, surface, color_rgb)
-    instance_of = assign_instances(parts, count, masks, seen) if masks else None
+    instance_of = assign_instances(parts, count, masks, surface.seen) if masks else None
     ground = plane_frame(layout.supports[0].equation if layout.supports else UPRIGHT_CAMERA)
     segments = []
     for pixels in group_parts(parts, count, surface, color_rgb, ground, instance_of):
@@ -65,7 +66,7 @@ def segment(frame: Frame, instances: Instances | None = None) -> list[Segment]:
         sample_m = surface.points_m.reshape(-1, 3).take(sample, axis=0)
         support = find_support(sample_m, layout)
         borders = view_borders(surface, *np.divmod(pixels, surface.intrinsics.width), 0)
-        area_m2 = len(pixels) * (float(sample_m[:, 2].mean()) / surface.intrinsics.fx) ** 2
+        area_m2 = len(pixels) * (centre_of(sample_m)[2] / surface.intrinsics.fx) ** 2
         if is_object(
             sample_m, len(pixels), area_m2, clearance.take(sample), borders, support, layout
         ):

@@ -27,12 +27,15 @@ class Surface:
         return self.points_m[..., 2]
 
     @cached_property
+    def seen(self) -> Array:
+        return np.asarray(self.depth_m > 0)
+
+    @cached_property
     def view_box(self) -> tuple[int, int, int, int]:
         """Left, top, right and bottom of what has depth: stereo is blind along one border."""
-        seen = self.depth_m > 0
-        columns, rows = (
-            np.flatnonzero(counts >= 0.25 * counts.max()) for counts in (seen.sum(0), seen.sum(1))
-        )
+        seen = self.seen.view(np.uint8)
+        sums = (cv2.reduce(seen, axis, cv2.REDUCE_SUM, dtype=cv2.CV_32S) for axis in (0, 1))
+        columns, rows = (np.flatnonzero(counts >= 0.25 * counts.max()).tolist() for counts in sums)
         # A wider band without depth is empty space, such as round an object held up.
         bottom, right = seen.shape[0] - 1, seen.shape[1] - 1
         return (
