@@ -1,6 +1,7 @@
 """Pictures with their answers drawn on."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 
 import cv2
@@ -17,6 +18,7 @@ from firstsight.runtime.rendering.raster import Canvas, Light, framing
 
 _KNOWN_RGB, _UNKNOWN_RGB = (60, 220, 110), (255, 170, 40)
 _MIN_PIXELS = 320
+_font = lru_cache(maxsize=8)(ImageFont.load_default)
 
 
 class Album:
@@ -64,7 +66,7 @@ def write_tag(
     picture: Image.Image, text: str, corner_xy: tuple[int, int], ink_rgb: tuple[int, int, int]
 ) -> None:
     """Just above the corner, and always inside the picture."""
-    font = ImageFont.load_default(size := max(14, picture.width // 40))
+    font = _font(size := max(14, picture.width // 40))
     draw = ImageDraw.Draw(picture)
     width, height = draw.textlength(text, font) + 8, size + 6
     x, y = max(min(corner_xy[0], picture.width - width), 0), max(corner_xy[1] - height - 2, 0)

@@ -1,9 +1,6 @@
 """RGB-D folders, as Open3D lays them out."""
 
-import os
-from collections import deque
 from collections.abc import Generator, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import cv2
@@ -13,6 +10,7 @@ from PIL import Image
 from ..errors import FirstsightError
 from ..frames import Array, Frame, Intrinsics
 from ..limits import MAX_FRAME_PIXELS
+from .ahead import ahead
 from .calibration import read_calibration, write_calibration
 from .depth import to_metres, to_units, units_per_m_of
 from .images import IMAGE_ENDINGS, damaged_image, opened_image
@@ -46,10 +44,11 @@ def open_folder(folder: Path) -> Recording:
         poses = read_poses(folder / "poses.txt", [path.stem for path in colors])
 
     def read(index: int) -> Frame:
-        color_bgr = _decode(colors[index], cv2.IMREAD_COLOR)
+        _check_headers(colors[index], depths[index], intrinsics)
+        color = _decode(colors[index], cv2.IMREAD_COLOR)
         return Frame(
             colors[index].stem,
-            cv2.cvtColor(color_bgr, cv2.COLOR_BGR2RGB),
+            cv2.cvtColor(color, cv2.COLOR_BGR2RGB, color),
             to_metres(_decode(depths[index], cv2.IMREAD_ANYDEPTH), units_per_m),
             intrinsics,
             None if poses is None else poses[index].copy(),
@@ -57,15 +56,7 @@ def open_folder(folder: Path) -> Recording:
 
     def frames() -> Generator[Frame, None, None]:
         # Decoding takes as long as tracking, so the next frames decode while this one is used.
-        # On Linux, nice lowers one thread: the kernels' threads then never wait for the decoder.
-        ahead: deque[Future[Frame]] = deque()
-        with ThreadPoolExecutor(1, initializer=os.nice, initargs=(5,)) as decoder:
-            for index, (color, depth) in enumerate(zip(colors, depths, strict=True)):
-                _check_headers(color, depth, intrinsics)
-                ahead.append(decoder.submit(read, index))
-                if len(ahead) > _READ_AHEAD:
-                    yield ahead.popleft().result()
-            yield from (frame.result() for frame in ahead)
+        return ahead((read(index) for index in range(len(colors))), _READ_AHEAD)
 
     return Recording(frames, len(colors))
 

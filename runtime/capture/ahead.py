@@ -1,0 +1,27 @@
+"""Making the next items while this one is used."""
+
+import os
+from collections import deque
+from collections.abc import Generator, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from typing import TypeVar
+
+Item = TypeVar("Item")
+
+
+def ahead(items: Iterable[Item], count: int) -> Generator[Item, None, None]:
+    """The same items and errors in the same order, made up to `count` early on another thread.
+
+    Close the result before whatever the items come from.
+    """
+    source = iter(items)
+    # On Linux, nice lowers one thread: those of the kernels and the encoder then never wait for it.
+    worker = ThreadPoolExecutor(1, initializer=os.nice, initargs=(5,))
+    try:
+        made = deque(worker.submit(list, islice(source, 1)) for _ in range(count))
+        while next_or_none := made.popleft().result():
+            made.append(worker.submit(list, islice(source, 1)))
+            yield next_or_none.pop()
+    finally:
+        worker.shutdown(cancel_futures=True)
