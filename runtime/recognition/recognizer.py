@@ -38,6 +38,11 @@ class Answer:
         return self.candidates[0].score if self.candidates else 0.0
 
     @property
+    def closest(self) -> str | None:
+        """Accepted or not."""
+        return self.candidates[0].label if self.candidates else None
+
+    @property
     def caption(self) -> str:
         return "unknown" if self.label is None else f"{self.label} {self.score:.2f}"
 

@@ -4,11 +4,15 @@ from dataclasses import replace
 
 from ..crops import Crop
 from ..memory.store import Origin, View
+from .description import Description
 from .encoder import Encoder
 
 
 def encoded_view(encoder: Encoder, crop: Crop, origin: Origin, webp: bytes | None = None) -> View:
     """`webp` is the crop as it is stored already: compressing it again would lose detail."""
-    described = replace(encoder.encode(crop), is_rendered=origin == "render")
-    webp = webp or crop.to_webp()
-    return View(webp, origin, described.features, crop.width_m, described.to_bytes())
+    return stored_view(encoder.encode(crop), webp or crop.to_webp(), origin)
+
+
+def stored_view(description: Description, webp: bytes, origin: Origin) -> View:
+    described = replace(description, is_rendered=origin == "render")
+    return View(webp, origin, described.features, described.width_m, described.to_bytes())

@@ -8,7 +8,7 @@ import typer
 
 from firstsight.runtime.errors import FirstsightError
 
-from . import endurance, on_the_job, open_world
+from . import cloud_bench, endurance, on_the_job, open_world
 from .common import (
     JsonFlag,
     ModelOption,
@@ -26,13 +26,13 @@ if TYPE_CHECKING:
     from ..bench.races import Race
 
 app = typer.Typer(help="Measure Firstsight beside its peers.", no_args_is_help=True)
-for module in (open_world, on_the_job, endurance):
+for module in (open_world, cloud_bench, on_the_job, endurance):
     app.add_typer(module.app)
 
 _MeshFolder = Annotated[
     Path | None, typer.Argument(metavar="[DATA]", help="A folder of meshes, or of mesh folders.")
 ]
-_Part = Literal["scanning", "recognition", "ranking", "distances", "learning", "service"]
+_Part = Literal["scanning", "recognition", "ranking", "distances", "clouds", "learning", "service"]
 _Frames = Annotated[int, typer.Option(min=12, max=1000, help="Frames in one turn.")]
 
 
@@ -86,6 +86,10 @@ def _timed(
         yield from speed_ranker.opening(4500 if quick else 450_000, length=length)
     elif part == "distances":
         yield from speed_distances.races(*((60, 100) if quick else ()))
+    elif part == "clouds":
+        from ..bench import speed_clouds
+
+        yield from speed_clouds.measure(*((4,) if quick else ()))
     elif part == "learning":
         sizes = (20, 20, 1) if quick else ()
         yield from speed_learning.races(encoder, mesh or generate_object(0), *sizes)

@@ -1,6 +1,7 @@
 """Descriptions kept on disk, so that no picture is encoded twice. The folder may be deleted."""
 
 import hashlib
+import shutil
 import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
@@ -15,13 +16,11 @@ from firstsight.runtime.recognition.encoder import Encoder
 
 from .classes import Picture
 
+_SPARED_BYTES = 2 * 2**30
+
 
 def described(encoder: Encoder, pictures: Iterable[Picture | Crop]) -> list[Description]:
-    manifest = encoder.pack.manifest
-    folder = (
-        user_cache_path("firstsight") / "features" / f"{manifest.encoder_id}-{encoder.precision}"
-    )
-    folder.mkdir(parents=True, exist_ok=True)
+    folder = cache_folder(encoder)
     crops = (each if isinstance(each, Crop) else each.crop() for each in pictures)
     return [_described(encoder, crop, folder) for crop in crops]
 
@@ -34,7 +33,19 @@ def _described(encoder: Encoder, crop: Crop, folder: Path) -> Description:
         features = np.frombuffer(data, np.float32, length).copy()
         return Description.from_bytes(data[features.nbytes :], features, crop.width_m)
     description = encoder.encode(crop)
-    with tempfile.NamedTemporaryFile(dir=folder, delete=False) as draft:
-        draft.write(description.features.tobytes() + description.to_bytes())
-    Path(draft.name).replace(path)
+    keep(path, description.features.tobytes() + description.to_bytes())
     return description
+
+
+def cache_folder(encoder: Encoder) -> Path:
+    name = f"{encoder.pack.manifest.encoder_id}-{encoder.precision}"
+    return user_cache_path("firstsight") / "features" / name
+
+
+def keep(path: Path, content: bytes) -> None:
+    """Whole or not at all. A disk that is nearly full is left to what cannot be made again."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if shutil.disk_usage(path.parent).free > _SPARED_BYTES:
+        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:
+            draft.write(content)
+        Path(draft.name).replace(path)

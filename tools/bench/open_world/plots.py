@@ -7,8 +7,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from firstsight.runtime.files import staged
-
+from ..figures import save
 from .contest import Result
 from .draws import UNKNOWN
 
@@ -19,10 +18,7 @@ def plot(results: Sequence[Result], folder: Path) -> list[Path]:
     figures = {"scores.png": _scores(results[:_MAX_PANELS])}
     if len({_objects(result) for result in results}) > 1:
         figures["curves.png"] = _curves(results)
-    for name, figure in figures.items():
-        with staged(folder / name) as draft:
-            figure.savefig(draft, dpi=100)
-    return [folder / name for name in figures]
+    return save(figures, folder)
 
 
 def _scores(results: Sequence[Result]) -> Figure:
