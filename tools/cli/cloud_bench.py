@@ -48,7 +48,8 @@ def cross_validate(
     splits: Annotated[
         str | None, _list("shuffled, runs, clusters, few, strangers; a grid has only the first.")
     ] = None,
-    folds: Annotated[int, typer.Option(min=2, max=100, help="Also the draws of few.")] = 10,
+    folds: Annotated[int, typer.Option(min=2, max=100)] = 10,
+    draws: Annotated[int, typer.Option(min=1, max=1000, help="Of few and strangers.")] = 20,
     shots: Annotated[int, typer.Option(min=1, help="Clouds stored a class in few.")] = 3,
     top: Annotated[int, typer.Option(min=1, help="Rows of a table. JSON has them all.")] = 20,
     every: _Every = 1,
@@ -73,7 +74,7 @@ def cross_validate(
     if min(map(len, classes.values())) <= shots:
         kinds = [kind for kind in kinds if kind not in ("few", "strangers")]
     experiments = Experiments(classes, lambda clouds, text: progress(clouds, text, len(clouds)))
-    labels, few = experiments.labels, splitting.few_shots(experiments.labels, shots, folds, seed)
+    labels, few = experiments.labels, splitting.few_shots(experiments.labels, shots, draws, seed)
     for kind in kinds:
         began_s = time.perf_counter()
         if kind == "strangers":

@@ -11,10 +11,10 @@ from ..voting import vote
 from .recipes import Recipe
 
 THRESHOLD = 0.5
-_SLOPE, _MARGIN = 5.0, 1.1
+_SLOPE = 5.0
 _SAMPLE, _SAMPLE_A_CLASS = 384, 8
 _NEIGHBOURS, _RIDGE = 96, 0.01
-_USUAL_WEIGHT = 10.0
+_USUAL_WEIGHTS = np.array([10.0, 10.0, 5.0])  # of shape, colours and the picture
 
 
 class Classifier(ABC):
@@ -42,7 +42,7 @@ class Classifier(ABC):
         others = [label for label in to_classes.argsort()[: count + 1].tolist() if label != winner]
         rival = to_classes[others[0]] if others else np.inf
         own = own or (rival / 2 if others else 0.0)
-        halfway = _MARGIN * np.sqrt(own * min(rival, self._farthest_rival or 4 * own))
+        halfway = np.sqrt(own * min(rival, self._farthest_rival or 4 * own))
         labels = [winner, *others][:count]
         scores = 1 / (1 + (to_classes[labels] / (halfway + 1e-6)) ** _SLOPE)
         scores[1:] = scores[1:].clip(max=min(scores[0], 1 - scores[0]))
@@ -147,7 +147,7 @@ def _usual(table: Array, labels: Array, prior: float) -> float:
 
 
 def _weights(tables: Array, labels: Array) -> Array:
-    """Neighbourhood components analysis (Goldberger et al., 2004), drawn towards equal weights."""
+    """Neighbourhood components analysis (Goldberger et al., 2004), drawn to the usual weights."""
     from scipy.optimize import minimize
     from scipy.special import logsumexp
 
@@ -155,10 +155,11 @@ def _weights(tables: Array, labels: Array) -> Array:
     asked = np.flatnonzero(mates.any(axis=1))
     asked = asked[:: len(asked) // 128 + 1]
     tables, mates = tables[:, asked].astype(float), mates[asked]
+    usual = _USUAL_WEIGHTS[: len(tables)]
     others = asked[:, None] != np.arange(len(labels))
 
     def loss(logs: Array) -> tuple[float, Array]:
-        weights = _USUAL_WEIGHT * np.exp(logs)
+        weights = usual * np.exp(logs)
         likeness = -np.tensordot(weights, tables, 1)
         value, slopes = logs @ logs, 2 * logs
         for sign, among in (1, others), (-1, mates):
@@ -171,4 +172,4 @@ def _weights(tables: Array, labels: Array) -> Array:
     logs = np.zeros(len(tables))
     if len(asked) and len(tables) > 1:
         logs = minimize(loss, logs, jac=True, method="L-BFGS-B", bounds=[(-4, 4)] * len(logs)).x
-    return np.asarray(np.exp(logs) / np.exp(logs).sum())
+    return np.asarray(usual * np.exp(logs) / (usual @ np.exp(logs)))
