@@ -12,7 +12,7 @@ Usage: sudo firmware_cfg/install.sh [OPTIONS]
   --camera NAME    d405, d435, d455 or l515; by default, the one that is plugged in
   --workstation    the render server in place of the robot service
   --operator USER  who may use the service's home; by default, whoever ran sudo
-  --cpu            ONNX Runtime for the CPU, even if there is a GPU
+  --cpu            encode and scan on the CPU, even if there is a GPU
   --python PATH    Python 3.10 to 3.12; by default, /usr/bin/python3
   --dry-run        only print what would be done
   --root FOLDER    take FOLDER for /, write the files there, and only print the commands
@@ -145,6 +145,22 @@ install_packages() {
   # The two builds own the same files, so removing one breaks the other.
   if has $other; then pip uninstall --yes onnxruntime onnxruntime-gpu; fi
   pip install "${pins[@]}" "${runtime[@]}"
+  if is_robot; then install_cuda "${pins[@]}"; fi
+}
+
+# For scanning, which can do without. A Jetson has its own CUDA compiler; pip's may be too new.
+install_cuda() {
+  if [ -n "$cpu" ]; then
+    if has numba-cuda; then pip uninstall --yes numba-cuda; fi
+    return
+  fi
+  local toolkit="cuda-bindings==$((jetpack == 6 ? 12 : 13)).*"
+  if [ -z "$jetpack" ]; then
+    [[ $(<"$root/proc/driver/nvidia/version") =~ ([0-9]{3})\.[0-9]+ ]] || true
+    toolkit="numba-cuda[cu$((${BASH_REMATCH[1]:-580} < 580 ? 12 : 13))]"
+  fi
+  pip install "$@" "${source_folder}[cuda]" "$toolkit" ||
+    echo "warning: numba-cuda could not be installed, so the CPU will scan" >&2
 }
 
 install_user() {

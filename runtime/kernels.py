@@ -5,8 +5,9 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 
-__all__ = ["inline", "kernel", "parallel_kernel", "prange"]
+__all__ = ["Real", "Whole", "inline", "kernel", "parallel_kernel", "prange"]
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -21,6 +22,10 @@ os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]
 
 prange: Callable[..., range] = numba.prange
+
+# For arithmetic that a GPU shares, where they have 32 bits: a bare number would bring in 64.
+Real: Callable[[Any], float] = np.float64
+Whole: Callable[[Any], int] = int
 
 
 def kernel(function: Function) -> Function:

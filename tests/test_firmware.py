@@ -17,6 +17,7 @@ from firstsight.tools.doctor.camera import MODELS
 
 FIRMWARE = Path(__file__).parent.parent / "firmware_cfg"
 CONFIG = "var/lib/firstsight/home/config.toml"
+DRIVER = "proc/driver/nvidia/version"
 ORIN_NANO = {
     "etc/nv_tegra_release": "# R36 (release), REVISION: 4.3, GCID: 1, BOARD: generic\n",
     "proc/device-tree/model": "NVIDIA Jetson Orin Nano Developer Kit\0",
@@ -46,7 +47,7 @@ def contents(root):
         (ORIN_NANO | D455, [], ("orin-nano", "d455"), r"jetpack6.txt \S+ \S+/jp6/cu126 \S+-gpu"),
         (ORIN_NANO, ["--cpu"], ("orin-nano",), r"jetpack6.txt onnxruntime>=1.23"),
         (THOR | D455, ["--camera", "d405"], ("agx-orin", "d405"), "install onnxruntime-gpu"),
-        ({"proc/driver/nvidia/version": ""}, [], ("desktop",), r"-gpu\[cuda,cudnn\]>=1.23"),
+        ({DRIVER: ""}, [], ("desktop",), r"-gpu\[cuda,cudnn\]>=1.23"),
         ({}, ["--camera", "l515"], ("desktop", "l515"), "install onnxruntime>=1.23"),
     ],
 )
@@ -58,6 +59,25 @@ def test_each_machine_gets_its_runtime_and_profiles(tmp_path, files, options, pr
     assert re.search(runtime + "$", line)
     is_l515 = "l515" in profiles
     assert ("pyrealsense2==2.54.2" in result.stdout) == is_l515 != ("[realsense]" in result.stdout)
+
+
+@pytest.mark.parametrize(
+    ("files", "options", "toolkit"),
+    [
+        (ORIN_NANO, [], r"jetpack6.txt \S+\[cuda\] cuda-bindings==12\.\*"),
+        (THOR, [], r"install \S+\[cuda\] cuda-bindings==13\.\*"),
+        ({DRIVER: "NVRM version: NVIDIA UNIX x86_64 Kernel Module  570.86.15"}, [], r"\[cu12\]"),
+        ({DRIVER: "NVRM version: Open Kernel Module for x86_64  580.65.06"}, [], r"\[cu13\]"),
+        (ORIN_NANO, ["--cpu"], None),
+        (THOR, ["--workstation"], None),
+        ({}, [], None),
+    ],
+)
+def test_a_robot_with_a_gpu_gets_numba_cuda_for_its_driver(tmp_path, files, options, toolkit):
+    result = install(tmp_path, *options, files=files)
+    assert result.returncode == 0, result.stderr
+    lines = [line for line in result.stdout.splitlines() if "[cuda] " in line]
+    assert len(lines) == bool(toolkit) and all(re.search(toolkit + "$", line) for line in lines)
 
 
 def test_installing_again_keeps_configuration_and_memory(tmp_path):

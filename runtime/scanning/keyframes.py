@@ -1,12 +1,13 @@
 """The frames that a scan keeps, and their joint refinement, which closes loops."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from ..frames import Array
 from ..geometry import pose
-from .alignment import DAMPING, Stage, is_settled, pair_system, sample_weight, support_system
+from .alignment import DAMPING, Stage, is_settled, sample_weight, support_system
 from .sighting import Sighting
 from .view import COARSE, FINE, Samples
 
@@ -67,32 +68,27 @@ class Keyframes:
             chosen.append(int(np.argmax(angles_rad[chosen].min(axis=0))))
         return [self.frames[index] for index in chosen]
 
-    def refine(self, centre_m: Array) -> None:
+    def refine(self, centre_m: Array, pair_systems: Callable[..., Array]) -> None:
         """Move all poses at once so that overlapping views agree, the last and first included."""
         pairs = self._pairs(centre_m)
+        samples, views = [k.samples for k in self.frames], [k.sighting.view for k in self.frames]
         for stage in _STAGES:
             for _ in range(stage.iterations):
-                steps = self._joint_steps(pairs, stage)
+                poses = [frame.object_from_camera for frame in self.frames]
+                systems = pair_systems(samples, views, poses, pairs, stage)
+                steps = self._joint_steps(pairs, systems, stage)
                 for frame, step in zip(self.frames, steps, strict=True):
                     frame.object_from_camera = pose(step[:3], step[3:]) @ frame.object_from_camera
                 if all(is_settled(step, stage) for step in steps):
                     break
 
-    def _joint_steps(self, pairs: list[tuple[int, int]], stage: Stage) -> Array:
+    def _joint_steps(self, pairs: list[tuple[int, int]], systems: Array, stage: Stage) -> Array:
         count, weight = len(self.frames), sample_weight(stage, stage.samples)
         hessian, gradient = np.zeros((count, count, 6, 6)), np.zeros((count, 6))
         for i, frame in enumerate(self.frames):
             system = weight * support_system(frame.sighting.view, frame.object_from_camera)
             hessian[i, i], gradient[i] = system[:6, :6] + weight * DAMPING, system[:6, 6]
-        for i, j in pairs:
-            source, target = self.frames[i], self.frames[j]
-            system, _ = pair_system(
-                source.samples,
-                source.object_from_camera,
-                target.sighting.view,
-                target.object_from_camera,
-                stage,
-            )
+        for (i, j), system in zip(pairs, systems, strict=True):
             for own, other, sign in ((i, j, -1), (j, i, 1)):
                 gradient[own] += sign * system[:6, 6]
                 hessian[own, own] += system[:6, :6]

@@ -5,7 +5,9 @@ import numpy as np
 from ..frames import Array, Frame
 from ..geometry import inverse
 from ..perception.surface import measure_surface, shrink_color, working_factor
-from .alignment import Stage, align
+from .alignment import Stage
+from .keyframes import Reference
+from .model import Model
 from .view import COARSE, FINE, Samples, make_view
 
 _STAGES = (Stage(COARSE, 0.015, 300, 5), Stage(FINE, 0.003, 600, 3))
@@ -16,7 +18,8 @@ _MIN_MATCHED = 0.4
 class Odometry:
     """Only a guess for the tracker: a turning object does not move with its background."""
 
-    def __init__(self) -> None:
+    def __init__(self, model: Model) -> None:
+        self._model = model
         self._samples: Samples | None = None
         self._world_from_previous: Array | None = None
         self._motion = np.eye(4)
@@ -44,7 +47,9 @@ class Odometry:
         previous, self._samples = self._samples, view.samples(mask)
         guess, self._motion = self._motion, np.eye(4)
         if previous is not None and len(previous) >= _MIN_SAMPLES:
-            motion, fit = align(previous, np.eye(4), view, guess, _STAGES)
+            ((motion, fit),) = self._model.align(
+                Reference(previous, np.eye(4)), view, [guess], _STAGES
+            )
             if fit.matched >= _MIN_MATCHED:
                 self._motion = motion
         return self._motion

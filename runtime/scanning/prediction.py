@@ -3,62 +3,93 @@
 import numpy as np
 
 from ..frames import Array, Intrinsics
-from ..kernels import inline, kernel, parallel_kernel, prange
+from ..kernels import Real, Whole, inline, kernel, parallel_kernel, prange
 from .volume import BLOCK, Volume
 
-_TILE = 4
+TILE = 4
 
 
 def predict(
     volume: Volume, object_from_camera: Array, intrinsics: Intrinsics
 ) -> tuple[Array, Array]:
     """Depth in metres, 0 where no surface is known, and colour."""
-    shape = intrinsics.height, intrinsics.width
-    spans_m = _depth_spans(
+    shape, spans_m = (intrinsics.height, intrinsics.width), empty_spans(intrinsics)
+    _depth_spans(
         volume.blocks[: volume.count],
-        volume.camera_from_grid(object_from_camera),
+        volume.camera_from_grid(object_from_camera).ravel(),
         intrinsics.pinhole,
         shape,
         volume.voxel_m,
+        spans_m,
     )
     depth_m, color_rgb = np.zeros(shape, np.float32), np.zeros((*shape, 3), np.uint8)
     _cast(
         spans_m,
-        volume.grid_from_camera(object_from_camera),
+        volume.grid_from_camera(object_from_camera).ravel(),
         intrinsics.pinhole,
+        shape,
         volume.voxel_m,
         volume.slots,
         volume.distance,
         volume.weight,
         volume.color,
-        depth_m,
-        color_rgb,
+        depth_m.ravel(),
+        color_rgb.ravel(),
     )
     return depth_m, color_rgb
 
 
+def empty_spans(intrinsics: Intrinsics) -> Array:
+    """For each tile of pixels, the nearest and then the farthest depth that has any block."""
+    tiles = (intrinsics.height // TILE + 1) * (intrinsics.width // TILE + 1)
+    spans_m = np.zeros(2 * tiles, np.float32)
+    spans_m[::2] = np.inf
+    return spans_m
+
+
 @kernel
 def _depth_spans(
-    blocks: Array, m: Array, pinhole: tuple[float, ...], shape: tuple[int, int], voxel_m: float
-) -> Array:
-    """For each tile of pixels, the nearest and farthest depth at which there is any block."""
+    blocks: Array,
+    m: Array,
+    pinhole: tuple[float, ...],
+    shape: tuple[int, int],
+    voxel_m: float,
+    spans_m: Array,
+) -> None:
+    span_blocks(0, len(blocks), blocks, m, pinhole, shape, voxel_m, spans_m)
+
+
+@inline
+def span_blocks(
+    start: int,
+    stop: int,
+    blocks: Array,
+    m: Array,
+    pinhole: tuple[float, ...],
+    shape: tuple[int, int],
+    voxel_m: float,
+    spans_m: Array,
+) -> None:
     fx, fy, cx, cy = pinhole
-    spans_m = np.zeros((shape[0] // _TILE + 1, shape[1] // _TILE + 1, 2), np.float32)
-    spans_m[:, :, 0] = np.inf
-    radius_m = 0.87 * BLOCK * voxel_m
-    for block in blocks:
-        i, j, k = (block[0] + 0.5) * BLOCK, (block[1] + 0.5) * BLOCK, (block[2] + 0.5) * BLOCK
-        z = m[2, 0] * i + m[2, 1] * j + m[2, 2] * k + m[2, 3]
-        if z < 4 * radius_m:
+    rows, columns = shape[0] // TILE + 1, shape[1] // TILE + 1
+    radius_m, half, side, tile = Real(0.87 * BLOCK) * voxel_m, Real(0.5), Real(BLOCK), Real(TILE)
+    for n in range(start, stop):
+        i, j = (Real(blocks[n, 0]) + half) * side, (Real(blocks[n, 1]) + half) * side
+        k = (Real(blocks[n, 2]) + half) * side
+        z = m[8] * i + m[9] * j + m[10] * k + m[11]
+        if z < Real(4) * radius_m:
             continue
-        u = ((m[0, 0] * i + m[0, 1] * j + m[0, 2] * k + m[0, 3]) / z * fx + cx) / _TILE
-        v = ((m[1, 0] * i + m[1, 1] * j + m[1, 2] * k + m[1, 3]) / z * fy + cy) / _TILE
-        reach = radius_m / z * fx / _TILE
-        for y in range(max(int(v - reach), 0), min(int(v + reach) + 1, spans_m.shape[0])):
-            for x in range(max(int(u - reach), 0), min(int(u + reach) + 1, spans_m.shape[1])):
-                spans_m[y, x, 0] = min(spans_m[y, x, 0], z - radius_m)
-                spans_m[y, x, 1] = max(spans_m[y, x, 1], z + radius_m)
-    return spans_m
+        u = ((m[0] * i + m[1] * j + m[2] * k + m[3]) / z * fx + cx) / tile
+        v = ((m[4] * i + m[5] * j + m[6] * k + m[7]) / z * fy + cy) / tile
+        reach = radius_m / z * fx / tile
+        for y in range(max(Whole(v - reach), 0), min(Whole(v + reach) + 1, rows)):
+            for x in range(max(Whole(u - reach), 0), min(Whole(u + reach) + 1, columns)):
+                _widen(spans_m, 2 * (y * columns + x), z - radius_m, z + radius_m)
+
+
+@inline
+def _widen(spans_m: Array, at: int, near_m: float, far_m: float) -> None:
+    spans_m[at], spans_m[at + 1] = min(spans_m[at], near_m), max(spans_m[at + 1], far_m)
 
 
 @parallel_kernel
@@ -66,6 +97,7 @@ def _cast(
     spans_m: Array,
     m: Array,
     pinhole: tuple[float, ...],
+    shape: tuple[int, int],
     voxel_m: float,
     slots: Array,
     distance: Array,
@@ -74,35 +106,54 @@ def _cast(
     depth_m: Array,
     color_rgb: Array,
 ) -> None:
+    height, width = shape
+    for y in prange(height):
+        row, field = Whole(y), (slots, distance, weight, color)
+        cast_rays(row, 0, width, width, spans_m, m, pinhole, voxel_m, field, depth_m, color_rgb)
+
+
+@inline
+def cast_rays(
+    y: int,
+    left: int,
+    right: int,
+    width: int,
+    spans_m: Array,
+    m: Array,
+    pinhole: tuple[float, ...],
+    voxel_m: float,
+    field: tuple[Array, ...],
+    depth_m: Array,
+    color_rgb: Array,
+) -> None:
+    """Part of one row, into flat pictures. A pixel that sees nothing is left as it is."""
     fx, fy, cx, cy = pinhole
-    for y in prange(depth_m.shape[0]):
-        for x in range(depth_m.shape[1]):
-            u, v = (x - cx) / fx, (y - cy) / fy
-            ray_i = m[0, 0] * u + m[0, 1] * v + m[0, 2]
-            ray_j = m[1, 0] * u + m[1, 1] * v + m[1, 2]
-            ray_k = m[2, 0] * u + m[2, 1] * v + m[2, 2]
-            z, far_m = (
-                np.float64(spans_m[y // _TILE, x // _TILE, 0]),
-                spans_m[y // _TILE, x // _TILE, 1],
-            )
-            ahead = 0.0
-            while z < far_m:
-                i, j, k = ray_i * z + m[0, 3], ray_j * z + m[1, 3], ray_k * z + m[2, 3]
-                slot, n = _locate(slots, int(i + 0.5), int(j + 0.5), int(k + 0.5))
-                if slot < 0 or weight[slot, n] == 0:
-                    z, ahead = z + (3.5 if slot < 0 else 2.0) * voxel_m, 0.0
-                elif distance[slot, n] > 0.7:
-                    ahead = distance[slot, n]
-                    z += max(0.6 * ahead, 0.7) * voxel_m
-                else:
-                    # Coming from the unknown into the inside, this is the back of a surface.
-                    if ahead > 0 or distance[slot, n] > -1:
-                        exact, red, green, blue = _interpolate(slots, distance, color, i, j, k)
-                        if abs(exact) < 2.5:
-                            depth_m[y, x] = z + exact * voxel_m
-                            color_rgb[y, x, 0], color_rgb[y, x, 1] = red, green
-                            color_rgb[y, x, 2] = blue
-                    break
+    slots, distance, weight, color = field
+    half = Real(0.5)
+    for x in range(left, right):
+        u, v = (Real(Whole(x)) - cx) / fx, (Real(Whole(y)) - cy) / fy
+        ray_i = m[0] * u + m[1] * v + m[2]
+        ray_j = m[4] * u + m[5] * v + m[6]
+        ray_k = m[8] * u + m[9] * v + m[10]
+        tile = y // TILE * (width // TILE + 1) + x // TILE
+        z, far_m, ahead = Real(spans_m[2 * tile]), spans_m[2 * tile + 1], Real(0)
+        while z < far_m:
+            i, j, k = ray_i * z + m[3], ray_j * z + m[7], ray_k * z + m[11]
+            slot, n = _locate(slots, Whole(i + half), Whole(j + half), Whole(k + half))
+            if slot < 0 or weight[slot, n] == Real(0):
+                z, ahead = z + (Real(3.5) if slot < 0 else Real(2)) * voxel_m, Real(0)
+            elif distance[slot, n] > Real(0.7):
+                ahead = distance[slot, n]
+                z += max(Real(0.6) * ahead, Real(0.7)) * voxel_m
+            else:
+                # Coming from the unknown into the inside, this is the back of a surface.
+                if ahead > Real(0) or distance[slot, n] > Real(-1):
+                    exact, red, green, blue = _interpolate(slots, distance, color, i, j, k)
+                    if abs(exact) < Real(2.5):
+                        pixel = y * width + x
+                        depth_m[pixel], color_rgb[3 * pixel] = z + exact * voxel_m, red
+                        color_rgb[3 * pixel + 1], color_rgb[3 * pixel + 2] = green, blue
+                break
 
 
 @inline
@@ -121,16 +172,20 @@ def _interpolate(
     slots: Array, distance: Array, color: Array, i: float, j: float, k: float
 ) -> tuple[float, float, float, float]:
     """Trilinear distance and colour, over the corners that have been near a surface."""
-    total = value = red = green = blue = 0.0
+    total = value = red = green = blue = Real(0)
+    one, half = Real(1), Real(0.5)
     for corner in range(8):
-        a, b, c = int(i) + (corner & 1), int(j) + (corner >> 1 & 1), int(k) + (corner >> 2)
+        a, b = Whole(Whole(i) + (corner & 1)), Whole(Whole(j) + (corner >> 1 & 1))
+        c = Whole(Whole(k) + (corner >> 2))
         slot, n = _locate(slots, a, b, c)
         if slot < 0 or color[slot, n] == 0:
             continue
-        share, packed = (1 - abs(i - a)) * (1 - abs(j - b)) * (1 - abs(k - c)), color[slot, n]
+        share = (one - abs(i - Real(a))) * (one - abs(j - Real(b))) * (one - abs(k - Real(c)))
+        packed = color[slot, n]
         total, value = total + share, value + share * distance[slot, n]
-        red, green = red + share * (packed & 255), green + share * (packed >> 8 & 255)
-        blue += share * (packed >> 16 & 255)
-    if total < 0.5:
-        return np.inf, 0.0, 0.0, 0.0
-    return value / total, red / total + 0.5, green / total + 0.5, blue / total + 0.5
+        red += share * Real(Whole(packed & 255))
+        green += share * Real(Whole(packed >> 8 & 255))
+        blue += share * Real(Whole(packed >> 16 & 255))
+    if total < half:
+        return Real(np.inf), Real(0), Real(0), Real(0)
+    return value / total, red / total + half, green / total + half, blue / total + half

@@ -9,6 +9,7 @@ from ..frames import Array, Frame
 from ..geometry import transform, unit
 from ..perception.segmentation import Segment, segment
 from ..rendering.coverage import Coverage
+from .devices import choose_device
 from .model import Model, Scan, voxel_size_m
 from .sighting import Extent, Sighting, look
 from .tracker import Tracker, level_frame
@@ -24,6 +25,7 @@ class Scanner:
 
     def __init__(self, at_xy: tuple[int, int] | None = None) -> None:
         """It scans the object nearest the image's centre, or the one at a first-frame pixel."""
+        choose_device()  # before the first frame, since it may take long or refuse
         self.frames = self.frames_tracked = self._first_frame = 0
         self._at_xy = at_xy
         self._had_depth = False

@@ -43,9 +43,8 @@ class SceneScanner(Scanner):
     ) -> Iterator[SceneObject]:
         """One at a time, so that only one object's fine volume is in memory."""
         self._check_tracking()
-        self._model.keyframes.refine(self._model.extent.centre_m)
+        self._model.close_loop()
         keyframes, is_supported = self._model.keyframes.frames, self._model.extent.is_supported
-        self._model.volume.clear()
         for glimpses in _glimpses(keyframes, [find_segments(k.sighting.frame) for k in keyframes]):
             # A chair behind the table seldom seems to stand on anything.
             stands = np.mean([g.support_m is not None for g in glimpses]) > 0.5

@@ -10,11 +10,10 @@ from ..geometry import UP, angle_rad, inverse, shift, transform, turn_about
 from ..perception.planes import plane_frame
 from ..perception.segmentation import UPRIGHT_CAMERA, Segment, segment
 from ..perception.surface import measure_surface
-from .alignment import EXACT, ROUGH, Fit, Stage, align
+from .alignment import EXACT, ROUGH, Fit, Stage
 from .keyframes import Reference
 from .model import Model
 from .odometry import Odometry
-from .prediction import predict
 from .sighting import Sighting, look
 from .view import make_view
 
@@ -50,7 +49,7 @@ class Tracker:
         self._prediction: Reference | None = None
         self._prediction_age = 0
         self.is_lost = False
-        self._odometry = Odometry()
+        self._odometry = Odometry(model)
         self._move_with_camera(first)
 
     def track(self, frame: Frame) -> Match | None:
@@ -61,7 +60,7 @@ class Tracker:
         if match is None or self._is_doubtful(match, guessed_rad):
             match = _best([*([match] if match else []), *self._search(frame)])
         if match is not None:
-            match = self._settle(_unstuck(match))
+            match = self._settle(self._unstuck(match))
         if match is None or not _is_right(match.fit) or (self.is_lost and not self._is_same(match)):
             self._own_motion, self.is_lost = np.eye(4), True
             return None
@@ -87,7 +86,7 @@ class Tracker:
         if angle_rad(self._own_motion) > np.radians(1):
             guesses.append(self._own_motion @ self._pose)
         last = self._model.keyframes.frames[-1]
-        return _best([_rough(last, sighting, guess) for guess in guesses])
+        return _best(self._align(last, sighting, guesses, ROUGH))
 
     def _is_doubtful(self, match: Match, guessed_rad: float) -> bool:
         step_rad = max(angle_rad(match.object_from_camera @ inverse(self._pose)), guessed_rad)
@@ -108,10 +107,17 @@ class Tracker:
             for reference, turns_rad in references:
                 guess, centre_m = _laid_on(reference, place, extent.is_supported)
                 if sighting := look(frame, guess, extent):
-                    for turn_rad in turns_rad:
-                        yield _rough(
-                            reference, sighting, turn_about(centre_m, UP * turn_rad) @ guess
-                        )
+                    guesses = [turn_about(centre_m, UP * each) @ guess for each in turns_rad]
+                    yield from self._align(reference, sighting, guesses, ROUGH)
+
+    def _unstuck(self, match: Match) -> Match:
+        """A flat side fits anywhere along itself, and its print draws it in only from close by."""
+        if match.fit.texture_agreement > _CONFIDENT_SCORE:
+            return match
+        pose = match.object_from_camera
+        guesses = [shift(shift_m * pose[:3, 0]) @ pose for shift_m in _SHIFTS_M]
+        shifted = self._align(match.reference, match.sighting, guesses, ROUGH[1:])
+        return _best([match, *shifted]) or match
 
     def _settle(self, match: Match) -> Match:
         """Frame to model. A prediction serves until the view has moved or the model has grown."""
@@ -123,7 +129,7 @@ class Tracker:
             or angle_rad(pose @ inverse(prediction.object_from_camera)) > _FRESH_RAD
         ):
             prediction = self._predict(pose, match.sighting.view.surface.intrinsics)
-        settled = _exact(prediction, match)
+        settled = self._exact(prediction, match)
         if _is_right(settled.fit) and prediction is not self._prediction:
             self._prediction, self._prediction_age = prediction, 0
         # If little of the model shows, the last frame may be a sliver that would fit anything.
@@ -131,7 +137,23 @@ class Tracker:
         if settled.fit.score >= _CONFIDENT_SCORE or self.is_lost or not is_in_view:
             return settled
         # As a loop closes, drift doubles the model. The last frame still fits; refinement mends it.
-        return max(settled, _exact(match.reference, match), key=lambda each: each.fit.score)
+        return max(settled, self._exact(match.reference, match), key=lambda each: each.fit.score)
+
+    def _exact(self, reference: Reference, rough: Match) -> Match:
+        (match,) = self._align(reference, rough.sighting, [rough.object_from_camera], EXACT)
+        # Fine print that was seen only from a slant need not agree, if the coarse pattern does.
+        agreement = max(match.fit.texture_agreement, rough.fit.texture_agreement)
+        return replace(match, fit=replace(match.fit, texture_agreement=agreement))
+
+    def _align(
+        self,
+        reference: Reference,
+        sighting: Sighting,
+        guesses: list[Array],
+        stages: tuple[Stage, ...],
+    ) -> list[Match]:
+        found = self._model.align(reference, sighting.view, guesses, stages)
+        return [Match(sighting, pose, fit, reference) for pose, fit in found]
 
     def _is_same(self, match: Match) -> bool:
         """Finding an object again takes more proof than following it."""
@@ -144,7 +166,7 @@ class Tracker:
         return any(np.ptp(s) < _SAME_HUE and abs(s.mean()) < _SAME_BRIGHTNESS for s in shifts)
 
     def _predict(self, pose: Array, intrinsics: Intrinsics) -> Reference:
-        depth_m, color_rgb = predict(self._model.volume, pose, intrinsics)
+        depth_m, color_rgb = self._model.predict(pose, intrinsics)
         surface = measure_surface(depth_m, intrinsics, 1)
         height_m = surface.points_m @ pose[2, :3].astype(np.float32) + np.float32(pose[2, 3])
         mask = (surface.depth_m > 0) & (height_m > 1.5 * self._model.extent.floor_m)
@@ -174,38 +196,6 @@ def _laid_on(
     axes = 2 if is_supported and found.support else 3
     guess[:axes, 3] += (centre_m - transform(guess, found.position_m))[:axes]
     return guess, centre_m
-
-
-def _rough(
-    reference: Reference, sighting: Sighting, guess: Array, stages: tuple[Stage, ...] = ROUGH
-) -> Match:
-    pose, fit = align(reference.samples, reference.object_from_camera, sighting.view, guess, stages)
-    return Match(sighting, pose, fit, reference)
-
-
-def _unstuck(match: Match) -> Match:
-    """A flat side fits anywhere along itself, and its print draws it in only from close by."""
-    if match.fit.texture_agreement > _CONFIDENT_SCORE:
-        return match
-    sideways = match.object_from_camera[:3, 0]
-    shifted = [
-        _rough(
-            match.reference,
-            match.sighting,
-            shift(shift_m * sideways) @ match.object_from_camera,
-            ROUGH[1:],
-        )
-        for shift_m in _SHIFTS_M
-    ]
-    return _best([match, *shifted]) or match
-
-
-def _exact(reference: Reference, rough: Match) -> Match:
-    view, guess = rough.sighting.view, rough.object_from_camera
-    pose, fit = align(reference.samples, reference.object_from_camera, view, guess, EXACT)
-    # Fine print that was seen only from a slant need not agree, if the coarse pattern does.
-    agreement = max(fit.texture_agreement, rough.fit.texture_agreement)
-    return Match(rough.sighting, pose, replace(fit, texture_agreement=agreement), reference)
 
 
 def _best(matches: list[Match]) -> Match | None:

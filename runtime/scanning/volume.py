@@ -2,11 +2,12 @@
 
 import cv2
 import numpy as np
+from numpy import floor
 
 from ..errors import FirstsightError
 from ..frames import Array, Frame
 from ..geometry import inverse
-from ..kernels import inline, kernel, parallel_kernel, prange
+from ..kernels import Real, Whole, inline, kernel, parallel_kernel, prange
 
 BLOCK = 8
 BLOCK_VOXELS = BLOCK**3
@@ -25,11 +26,7 @@ class Volume:
         self.voxel_m = voxel_m
         self.origin_m = np.asarray(bounds_m[0], np.float64)
         shape = np.ceil((bounds_m[1] - bounds_m[0]) / (voxel_m * BLOCK)).astype(int)
-        self.slots = np.empty(shape, np.int32)  # each block's row in the arrays of `clear`
-        self.clear()
-
-    def clear(self) -> None:
-        self.slots[:] = -1
+        self.slots = np.full(shape, -1, np.int32)  # each block's row in the arrays below
         self.count = 0
         self.blocks = np.zeros((MAX_BLOCKS, 3), np.int32)
         self.distance = np.zeros((MAX_BLOCKS, BLOCK_VOXELS), np.float32)  # in voxels
@@ -48,64 +45,65 @@ class Volume:
         matrix[:, :3] *= self.voxel_m
         return matrix
 
+    def projection(self, frame: Frame, object_from_camera: Array) -> Array:
+        """The 18 numbers that `project_voxel` takes."""
+        fx, fy, cx, cy = frame.intrinsics.pinhole
+        height, width = frame.depth_m.shape
+        camera = fx, fy, cx + 0.5, cy + 0.5, width, height
+        return np.concatenate([self.camera_from_grid(object_from_camera).ravel(), camera], dtype=_F)
+
     def fuse(self, frame: Frame, object_from_camera: Array, surface_m: Array) -> None:
         """Update the blocks round `surface_m`: points of the object, in the camera's frame.
 
         Every pixel takes part, so that the background clears away fringes.
         """
-        touched, count = _touch_blocks(
+        touched, self.count = _touch_blocks(
             surface_m,
-            self.grid_from_camera(object_from_camera),
-            self.voxel_m,
+            self.grid_from_camera(object_from_camera).ravel() / BLOCK,
+            TRUNCATION_VOXELS * self.voxel_m,
             self.slots,
             self.blocks,
             self.count,
         )
-        self.count = count
-        if count == MAX_BLOCKS:
-            raise FirstsightError(
-                f"the object's surface needs more than {MAX_BLOCKS:,} blocks of voxels",
-                "stand it clear of other things, or scan a smaller one",
-            )
+        check_room(self.count)
         _update_blocks(
             touched,
             self.blocks,
-            frame.depth_m,
+            frame.depth_m.ravel(),
             cv2.cvtColor(frame.color_rgb, cv2.COLOR_RGB2RGBA).view(np.uint32).ravel(),
-            frame.intrinsics.pinhole,
-            self.camera_from_grid(object_from_camera).astype(np.float32),
-            self.voxel_m,
+            tuple(self.projection(frame, object_from_camera)),
+            _F(1 / self.voxel_m),
             self.distance,
             self.weight,
             self.color,
         )
 
 
+def check_room(blocks: int) -> None:
+    if blocks >= MAX_BLOCKS:
+        raise FirstsightError(
+            f"the object's surface needs more than {MAX_BLOCKS:,} blocks of voxels",
+            "stand it clear of other things, or scan a smaller one",
+        )
+
+
 @kernel
 def _touch_blocks(
     surface_m: Array,
-    grid_from_camera: Array,
-    voxel_m: float,
+    blocks_from_camera: Array,
+    band_m: float,
     slots: Array,
     blocks: Array,
     count: int,
 ) -> tuple[Array, int]:
     """The rows of the blocks within truncation of the points, and the new block count."""
-    m = grid_from_camera / BLOCK
     is_touched = np.zeros(len(blocks), np.bool_)
     for point in range(len(surface_m)):
         x, y, z = surface_m[point, 0], surface_m[point, 1], surface_m[point, 2]
-        ray_i = m[0, 0] * x + m[0, 1] * y + m[0, 2] * z
-        ray_j = m[1, 0] * x + m[1, 1] * y + m[1, 2] * z
-        ray_k = m[2, 0] * x + m[2, 1] * y + m[2, 2] * z
-        band = TRUNCATION_VOXELS * voxel_m / z
-        for along in (1 - band, 1.0, 1 + band):
-            i, j, k = ray_i * along + m[0, 3], ray_j * along + m[1, 3], ray_k * along + m[2, 3]
-            if not (
-                0 <= i < slots.shape[0] and 0 <= j < slots.shape[1] and 0 <= k < slots.shape[2]
-            ):
+        for behind_m in (-band_m, 0.0, band_m):
+            is_inside, block = block_behind(blocks_from_camera, x, y, z, behind_m, slots.shape)
+            if not is_inside:
                 continue
-            block = int(i), int(j), int(k)
             if slots[block] < 0:
                 if count == len(blocks):
                     continue
@@ -116,61 +114,67 @@ def _touch_blocks(
     return np.flatnonzero(is_touched[:count]), count
 
 
+@inline
+def block_behind(
+    m: Array, x: float, y: float, z: float, behind_m: float, shape: tuple[int, ...]
+) -> tuple[bool, tuple[int, int, int]]:
+    """Whether the grid reaches this much deeper on a point's ray, and the block there."""
+    along = Real(1) + behind_m / z
+    i = (m[0] * x + m[1] * y + m[2] * z) * along + m[3]
+    j = (m[4] * x + m[5] * y + m[6] * z) * along + m[7]
+    k = (m[8] * x + m[9] * y + m[10] * z) * along + m[11]
+    a, b, c = Real(Whole(shape[0])), Real(Whole(shape[1])), Real(Whole(shape[2]))
+    if Real(0) <= i < a and Real(0) <= j < b and Real(0) <= k < c:
+        return True, (Whole(i), Whole(j), Whole(k))
+    return False, (Whole(0), Whole(0), Whole(0))
+
+
 @parallel_kernel
 def _update_blocks(
     touched: Array,
     blocks: Array,
     depth_m: Array,
     color_rgba: Array,
-    pinhole: tuple[float, ...],
-    camera_from_grid: Array,
-    voxel_m: float,
+    projection: tuple[np.float32, ...],
+    voxels_per_m: np.float32,
     distance: Array,
     weight: Array,
     color: Array,
 ) -> None:
     """Project, gather and blend are separate loops without branches, so that each vectorises."""
-    depths_m = depth_m.ravel()
     for chunk in prange((len(touched) + _CHUNK_BLOCKS - 1) // _CHUNK_BLOCKS):
         pixels, seen_rgba = np.empty(BLOCK_VOXELS, np.uint32), np.empty(BLOCK_VOXELS, np.uint32)
         z_m, seen_m = np.empty(BLOCK_VOXELS, np.float32), np.empty(BLOCK_VOXELS, np.float32)
         for slot in touched[chunk * _CHUNK_BLOCKS : (chunk + 1) * _CHUNK_BLOCKS]:
-            _project(blocks[slot], camera_from_grid, pinhole, depth_m.shape, pixels, z_m)
+            _project(blocks[slot], projection, pixels, z_m)
             for n in range(BLOCK_VOXELS):
-                seen_m[n], seen_rgba[n] = depths_m[pixels[n]], color_rgba[pixels[n]]
-            _blend(
-                z_m, seen_m, seen_rgba, _F(1 / voxel_m), distance[slot], weight[slot], color[slot]
-            )
+                seen_m[n], seen_rgba[n] = depth_m[pixels[n]], color_rgba[pixels[n]]
+            _blend(z_m, seen_m, seen_rgba, voxels_per_m, distance[slot], weight[slot], color[slot])
 
 
 @inline
-def _project(
-    block: Array,
-    m: Array,
-    pinhole: tuple[float, ...],
-    shape: tuple[int, ...],
-    pixels: Array,
-    z_m: Array,
-) -> None:
-    """Each voxel's pixel and depth. One out of view gets a depth behind everything."""
-    fx, fy, cx, cy = _F(pinhole[0]), _F(pinhole[1]), _F(pinhole[2] + 0.5), _F(pinhole[3] + 0.5)
-    height, width = _F(shape[0]), _F(shape[1])
+def _project(block: Array, projection: tuple[np.float32, ...], pixels: Array, z_m: Array) -> None:
     i0, j0, k0 = _F(block[0] * BLOCK), _F(block[1] * BLOCK), _F(block[2] * BLOCK)
-    xi, xj, xk, x0 = m[0, 0], m[0, 1], m[0, 2], m[0, 3]
-    yi, yj, yk, y0 = m[1, 0], m[1, 1], m[1, 2], m[1, 3]
-    zi, zj, zk, z0 = m[2, 0], m[2, 1], m[2, 2], m[2, 3]
     for n in range(BLOCK_VOXELS):
         i, j, k = i0 + _OFFSETS[0, n], j0 + _OFFSETS[1, n], k0 + _OFFSETS[2, n]
-        z = zi * i + zj * j + zk * k + z0
-        u = (xi * i + xj * j + xk * k + x0) / z * fx + cx
-        v = (yi * i + yj * j + yk * k + y0) / z * fy + cy
-        in_view = (z > _F(0)) & (u >= _F(0)) & (u < width) & (v >= _F(0)) & (v < height)
-        pixel = np.floor(v) * width + np.floor(u)
-        pixels[n] = np.int32(pixel if in_view else _F(0))
-        z_m[n] = z if in_view else _F(1e6)
+        pixels[n], z_m[n] = project_voxel(projection, i, j, k)
 
 
 _OFFSETS = np.indices((BLOCK,) * 3, np.float32).reshape(3, -1)[::-1].copy()
+
+
+@inline
+def project_voxel(
+    m: tuple[np.float32, ...], i: np.float32, j: np.float32, k: np.float32
+) -> tuple[np.int32, np.float32]:
+    """Its pixel and depth. One out of view gets a depth behind everything."""
+    fx, fy, cx, cy, width, height = m[12], m[13], m[14], m[15], m[16], m[17]
+    z = m[8] * i + m[9] * j + m[10] * k + m[11]
+    u = (m[0] * i + m[1] * j + m[2] * k + m[3]) / z * fx + cx
+    v = (m[4] * i + m[5] * j + m[6] * k + m[7]) / z * fy + cy
+    in_view = (z > _F(0)) & (u >= _F(0)) & (u < width) & (v >= _F(0)) & (v < height)
+    pixel = floor(v) * width + floor(u)
+    return np.int32(pixel if in_view else _F(0)), z if in_view else _F(1e6)
 
 
 @inline
@@ -183,18 +187,31 @@ def _blend(
     weight: Array,
     color: Array,
 ) -> None:
+    for n in range(BLOCK_VOXELS):
+        distance[n], weight[n], color[n] = blend_voxel(
+            z_m[n], seen_m[n], seen_rgba[n], voxels_per_m, distance[n], weight[n], color[n]
+        )
+
+
+@inline
+def blend_voxel(
+    z_m: np.float32,
+    seen_m: np.float32,
+    seen_rgba: np.uint32,
+    voxels_per_m: np.float32,
+    distance: np.float32,
+    weight: np.float32,
+    color: np.uint32,
+) -> tuple[np.float32, np.float32, np.uint32]:
     """Voxblox's weight: 1 / depth squared, falling to zero from one voxel behind the surface."""
     band = _F(TRUNCATION_VOXELS)
-    for n in range(BLOCK_VOXELS):
-        ahead = (seen_m[n] - z_m[n]) * voxels_per_m
-        fade = min(max((ahead + band) / (band - _F(1)), _F(0)), _F(1))
-        new = fade / (z_m[n] * z_m[n]) if seen_m[n] > _F(0) else _F(0)
-        total = weight[n] + new
-        distance[n] += (min(ahead, band) - distance[n]) * new / max(total, _F(1e-12))
-        weight[n] = min(total, _F(_MAX_WEIGHT))
-        old = color[n]
-        is_on_surface = (new > _F(0)) & (abs(ahead) < band)
-        color[n] = _mix(old, seen_rgba[n]) if is_on_surface else old
+    ahead = (seen_m - z_m) * voxels_per_m
+    fade = min(max((ahead + band) / (band - _F(1)), _F(0)), _F(1))
+    new = fade / (z_m * z_m) if seen_m > _F(0) else _F(0)
+    total = weight + new
+    distance += (min(ahead, band) - distance) * new / max(total, _F(1e-12))
+    is_on_surface = (new > _F(0)) & (abs(ahead) < band)
+    return distance, min(total, _F(_MAX_WEIGHT)), _mix(color, seen_rgba) if is_on_surface else color
 
 
 @inline

@@ -138,6 +138,8 @@ def summary(result: "Scan") -> dict[str, Any]:
         "supported": result.is_supported,
         "agreement": round(result.agreement, 3),
         "size_m": [round(side_m, 4) for side_m in result.mesh.size_m.tolist()],
+        "device": result.device.name,
+        "device_detail": result.device.detail,
     }
 
 

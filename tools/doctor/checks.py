@@ -18,11 +18,13 @@ from .home import check_configuration, check_home, check_memory, check_models
 from .libraries import check_libraries, check_providers
 from .machine import check_clock, check_disk, check_machine
 from .peers import check_link, check_service
+from .scanning import check_scanning
 
 CHECKS: dict[str, Callable[[Path], Findings]] = {
     "machine": check_machine,
     "libraries": check_libraries,
     "providers": check_providers,
+    "scanning": check_scanning,
     "home": check_home,
     "configuration": check_configuration,
     "models": check_models,
@@ -34,7 +36,10 @@ CHECKS: dict[str, Callable[[Path], Findings]] = {
     "service": check_service,
 }
 _MODULE = "firstsight.tools.doctor.checks"
-_STUCK_FIXES = {"camera": "unplug the camera and plug it in again, which resets it"}
+_STUCK_FIXES = {
+    "camera": "unplug the camera and plug it in again, which resets it",
+    "scanning": "a first run compiles: give --timeout 600, or FIRSTSIGHT_SCAN_DEVICE=cpu",
+}
 
 
 def run_check(name: str, patience_s: float) -> list[Finding]:

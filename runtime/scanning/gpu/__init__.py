@@ -1,0 +1,1 @@
+"""The CUDA path. Its arithmetic for each voxel and pixel is that of the CPU kernels."""
