@@ -31,7 +31,7 @@ from firstsight.runtime.scanning.volume import Volume
 
 from ..simulation.camera import Placed, Shot
 from ..simulation.objects import SHAPES, generate_object
-from . import peers
+from . import peers, speed_cuda
 from .films import cropped, film_orbit
 from .races import Race, in_turn
 from .surfaces import measure_accuracy, over_table, scan_accuracy
@@ -52,6 +52,7 @@ def scanning(mesh: Mesh | None, frames: int) -> Iterator[Race]:
     yield _fusion(truth, shots)
     yield _tracking(truth, shots)
     yield _whole_scan(truth, shots)
+    yield from speed_cuda.races(truth, shots)
 
 
 def _fusion(truth: Placed, shots: list[Shot]) -> Race:
