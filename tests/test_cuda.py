@@ -67,7 +67,8 @@ from firstsight.runtime.scanning import devices, scanner
 def absent(name): raise OSError(name)
 ctypes.CDLL = absent
 scanner.Scanner()
-print(devices.choose_device().detail, [m for m in sys.modules if m.endswith(("numba.cuda", ".gpu"))])
+loaded = [name for name in sys.modules if name.endswith(("numba.cuda", ".gpu"))]
+print(devices.choose_device().detail, loaded)
 """
     printed = subprocess.check_output([sys.executable, "-c", program], text=True, timeout=600)
     assert printed == "there is no NVIDIA driver []\n"
