@@ -1,15 +1,17 @@
 """The on-the-job loop: recognise what is in view, scan a stranger, and learn it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from .capture.mesh_bytes import mesh_to_bytes
 from .crops import cut_out
 from .frames import Frame, Photo
+from .labelling.recorded import Viewer
 from .memory.store import Addition, CloudView, Memory, View
 from .mesh import Mesh
 from .perception.segmentation import Segment, segment
+from .perception.video import Followed
 from .recognition.encoder import Encoder
 from .recognition.recognizer import Answer, Recognizer
 from .recognition.views import encoded_view
@@ -50,6 +52,15 @@ def recognize(
     # Another seed than learning's, so that a mesh is not recognised from the very same pictures.
     crops = list(render_views(seen, _VIEWS_TO_RECOGNIZE_A_MESH, seed=1))
     return [Detection(recognizer.recognize(crops))]
+
+
+def recognize_video(
+    recognizer: Recognizer, video: Iterable[Followed]
+) -> Iterator[tuple[Frame, list[Detection]]]:
+    """For `follow(frames)`. Only what is new or has changed is encoded."""
+    viewer = Viewer(recognizer)
+    for step in video:
+        yield step.frame, [Detection(each.answer, each.track.segment) for each in viewer.see(step)]
 
 
 @dataclass

@@ -7,10 +7,10 @@ import pytest
 
 from firstsight.runtime.capture.sources import open_source
 from firstsight.runtime.geometry import UP, turn_about
+from firstsight.runtime.labelling.labels import Label
 from firstsight.runtime.perception.segmentation import segment
 from firstsight.runtime.perception.tracks import Tracks
 from firstsight.runtime.recognition.recognizer import Answer, Candidate
-from firstsight.runtime.service.labels import Label
 from firstsight.tools.bench.running import HEAD, QVGA
 from firstsight.tools.simulation.camera import SimulatedCamera, place
 from firstsight.tools.simulation.objects import generate_object

@@ -11,6 +11,8 @@ import numpy as np
 from ..config import Config
 from ..frames import Frame
 from ..geometry import transform
+from ..labelling.labeller import Labeller, Sighted
+from ..labelling.labels import Label
 from ..link.control_messages import Json
 from ..link.messages import Refused
 from ..perception.segmentation import segment
@@ -18,21 +20,12 @@ from ..perception.tracks import Track, Tracks
 from ..pipeline import Detection
 from ..recognition.recognizer import Answer
 from .knowledge import Knowledge
-from .labels import Grounds, Label
 from .workspace import Workspace
+
+__all__ = ["Seen", "Sight", "Sighted"]
 
 MAX_NEW_PER_LIVE_FRAME = 4
 _TIMED_FRAMES = 60
-
-
-@dataclass(frozen=True)
-class Sighted:
-    track: Track
-    answer: Answer
-    score: float
-    is_pending: bool  # not looked at yet, which is not the same as unknown
-    grounds: Grounds | None = None
-    is_vouched: bool = False
 
 
 @dataclass(frozen=True)
@@ -86,17 +79,20 @@ class Seen:
 class Sight:
     def __init__(self, knowledge: Knowledge, config: Config) -> None:
         self.workspace = Workspace(config)
-        self.encodings = 0
         self._knowledge = knowledge
-        self._budget = config.recognition.encodings_per_frame
         self._tracks = Tracks()
-        self._labels: dict[int, Label] = {}
+        budget = config.recognition.encodings_per_frame
+        self._labeller = Labeller(knowledge, lambda: Label(knowledge.threshold), budget)
         self._loads, self._version = 0, 0  # of the memory that every label has been judged by
         self._entries = knowledge.entries
         self._vouchers: deque[tuple[int, float, str]] = deque()
         self._stages_s: dict[str, deque[float]] = {
             stage: deque(maxlen=_TIMED_FRAMES) for stage in ("segment", "track", "recognize")
         }
+
+    @property
+    def encodings(self) -> int:
+        return self._labeller.encodings
 
     @property
     def track_ids(self) -> set[int]:
@@ -110,12 +106,7 @@ class Sight:
             segments = [found for found in segment(frame) if self.workspace.holds(found, frame)]
         with self._timed("track"):
             tracks = self._tracks.update(frame, segments, time_s)
-            self._labels = {
-                track_id: self._labels.get(track_id) or Label(self._knowledge.threshold)
-                for track_id in self._tracks.ids
-            }
-            for track in tracks:
-                self._labels[track.id].follow(track, is_live)
+            self._labeller.follow(tracks, self._tracks.ids, is_live)
         with self._timed("recognize"):
             objects = self._labelled(frame, tracks, MAX_NEW_PER_LIVE_FRAME if is_live else None)
         is_still = self._tracks.is_camera_still
@@ -142,40 +133,22 @@ class Sight:
         self._follow_memory()
         if not self._knowledge.entries:
             return [Sighted(track, Answer(None, []), 0.0, False) for track in tracks]
-        labels = self._labels
-        doubted = [track for track in tracks if labels[track.id].needs_view]
-        # Those that had a name come first, and then the largest.
-        doubted.sort(key=lambda t: (labels[t.id].shown is None, -len(t.segment.points_m)))
-        chosen = doubted[:max_new]
-        if (spare := self._budget - len(doubted)) > 0:
-            waits = [(labels[t.id].overdue_s(t), t) for t in tracks if not labels[t.id].needs_view]
-            waits.sort(key=lambda pair: -pair[0])
-            chosen += [track for overdue_s, track in waits[:spare] if overdue_s > 0]
-        for track in chosen:
-            description = self._knowledge.describe(frame, track.segment)
-            answer, found = self._knowledge.judge(description), track.segment
-            labels[track.id].vote(track, description, answer)
-            window_rgb = frame.color_rgb[found.window].copy()  # a view would keep the whole frame
-            labels[track.id].grounds = Grounds(window_rgb, found.mask, description, answer)
-            self.encodings += 1
-        return [_sighted(track, labels[track.id]) for track in tracks]
+        return self._labeller.label(frame, tracks, max_new)
 
     def _follow_memory(self) -> None:
-        knowledge = self._knowledge
+        knowledge, labels = self._knowledge, self._labeller.labels
         vouchers = [self._vouchers.popleft() for _ in range(len(self._vouchers))]
         loads, version = knowledge.refresh()  # after taking them, so that it knows their names
         for track_id, as_of_s, name in vouchers:
-            if name in knowledge.entries and track_id in self._labels:
-                self._labels[track_id].vouch(name, as_of_s)
+            if name in knowledge.entries and track_id in labels:
+                labels[track_id].vouch(name, as_of_s)
         if self._loads == loads:
             return
         entries = knowledge.entries
-        for label in self._labels.values():
+        for label in labels.values():
             if label.vouched not in entries:
                 label.vouched = None
-            if label.description:
-                is_outdated = entries.get(label.name or "") != self._entries.get(label.name or "")
-                label.rejudge(knowledge.judge(label.description), is_outdated)
+        self._labeller.rejudge(lambda name: entries.get(name) != self._entries.get(name))
         self._loads, self._version, self._entries = loads, version, entries
 
     @contextmanager
@@ -183,10 +156,3 @@ class Sight:
         began_s = time.perf_counter()
         yield
         self._stages_s[stage].append(time.perf_counter() - began_s)
-
-
-def _sighted(track: Track, label: Label) -> Sighted:
-    if label.is_in_doubt:
-        return Sighted(track, Answer(None, []), 0.0, True)
-    answer = Answer(label.shown, label.candidates)
-    return Sighted(track, answer, label.score, False, label.grounds, label.vouched is not None)

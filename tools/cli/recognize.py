@@ -1,6 +1,7 @@
 """firstsight recognize"""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,8 +16,14 @@ from .common import JsonFlag, MasksOption, ModelOption, UnitOption, open_encoder
 from .filming import FramesOption, SecondsOption, check_limits, filming
 
 if TYPE_CHECKING:
-    from firstsight.runtime.capture.sources import Mesh, Photos, Recording
+    from firstsight.runtime.cloud import Cloud
     from firstsight.runtime.frames import Frame, Photo
+    from firstsight.runtime.mesh import Mesh
+    from firstsight.runtime.pipeline import Detection
+
+    from ..annotation import Album
+
+_FRAMES_AHEAD = 6  # segmented while an object is encoded
 
 
 def recognize(
@@ -35,14 +42,17 @@ def recognize(
 ) -> None:
     """Name every object in every frame or file, or say that it is unknown."""
     from firstsight.runtime import pipeline
-    from firstsight.runtime.capture.sources import Clouds, Recording, open_source
-    from firstsight.runtime.frames import Frame
+    from firstsight.runtime.capture.ahead import ahead
+    from firstsight.runtime.capture.sources import Clouds, Photos, Recording, open_source
+    from firstsight.runtime.heap import keep_freed_memory
+    from firstsight.runtime.perception.video import follow
     from firstsight.runtime.recognition.orthographic.recognizer import CloudRecognizer
     from firstsight.runtime.recognition.recognizer import Recognizer
 
     from ..annotation import Album
 
     check_limits(frames, seconds)
+    keep_freed_memory()
     opened = [open_source(source, unit=unit) for source in sources]
     memory = Memory(memory_path())
     are_clouds = [isinstance(source, Clouds) for source in opened]
@@ -54,43 +64,56 @@ def recognize(
     find_segments = segmenter(masks)
     album = None if annotate is None else Album(annotate)
     for text, source in zip(sources, opened, strict=True):
-        if isinstance(source, Clouds):
+        if isinstance(source, Recording):
+            # The answers themselves show the progress.
+            with filming(source, "Recognising", frames, seconds, quiet=True) as stream:
+                # A camera's frames would only grow old in the queue.
+                video = follow(stream, find_segments)
+                with closing(video if source.live else ahead(video, _FRAMES_AHEAD)) as steps:
+                    _tell_frames(text, pipeline.recognize_video(recognizer, steps), album, as_json)
+        elif isinstance(source, Clouds):
             for cloud in source.clouds():
-                detection = pipeline.Detection(cloud_recognizer.ask(cloud))
-                if album:
-                    album.add(cloud.name, cloud, [detection])
-                value = {"source": text, "frame": cloud.name, "objects": [detection.to_json()]}
-                report(as_json, value, f"{text} {cloud.name}: {detection.answer.caption}")
-            continue
-        had_depth = False
-        for name, seen in _items(text, source, frames, seconds):
-            is_blind = isinstance(seen, Frame) and not seen.depth_m.any()
-            had_depth |= not is_blind
-            detections = pipeline.recognize(recognizer, seen, find_segments)
-            if album:
-                album.add(name, seen, detections)
-            value = {"source": text, "frame": name, "objects": [d.to_json() for d in detections]}
-            words = ", ".join(each.answer.caption for each in detections) or "nothing there"
-            if is_blind:
-                value["problem"] = words = "no depth"
-            report(as_json, value, f"{text} {name}: {words}")
-        if isinstance(source, Recording) and not had_depth:
-            raise FirstsightError(
-                f"no frame of {text} has any depth",
-                "check that depth was recorded, and the lens is clear",
-            )
+                detections = [pipeline.Detection(cloud_recognizer.ask(cloud))]
+                _tell(text, cloud.name, cloud, detections, album, as_json)
+        elif isinstance(source, Photos):
+            for photo in source.photos():
+                _tell(
+                    text, photo.name, photo, pipeline.recognize(recognizer, photo), album, as_json
+                )
+        else:
+            detections = pipeline.recognize(recognizer, source)
+            _tell(text, Path(text).stem, source, detections, album, as_json)
 
 
-def _items(
-    text: str, source: "Recording | Photos | Mesh", frames: int | None, seconds: float | None
-) -> Iterator[tuple[str, "Frame | Photo | Mesh"]]:
-    from firstsight.runtime.capture.sources import Mesh, Photos
+def _tell_frames(
+    text: str,
+    answers: Iterable[tuple["Frame", list["Detection"]]],
+    album: "Album | None",
+    as_json: bool,
+) -> None:
+    had_depth = False
+    for frame, detections in answers:
+        has_depth = bool(detections or frame.depth_m.any())
+        had_depth |= has_depth
+        _tell(text, frame.name, frame, detections, album, as_json, "" if has_depth else "no depth")
+    if not had_depth:
+        raise FirstsightError(
+            f"no frame of {text} has any depth",
+            "check that depth was recorded, and the lens is clear",
+        )
 
-    if isinstance(source, Mesh):
-        yield Path(text).stem, source
-    elif isinstance(source, Photos):
-        yield from ((photo.name, photo) for photo in source.photos())
-    else:
-        # The answers themselves show the progress.
-        with filming(source, "Recognising", frames, seconds, quiet=True) as stream:
-            yield from ((frame.name, frame) for frame in stream)
+
+def _tell(
+    text: str,
+    name: str,
+    seen: "Frame | Photo | Mesh | Cloud",
+    detections: list["Detection"],
+    album: "Album | None",
+    as_json: bool,
+    problem: str = "",
+) -> None:
+    if album:
+        album.add(name, seen, detections)
+    value = {"source": text, "frame": name, "objects": [each.to_json() for each in detections]}
+    words = problem or ", ".join(each.answer.caption for each in detections) or "nothing there"
+    report(as_json, value | ({"problem": problem} if problem else {}), f"{text} {name}: {words}")

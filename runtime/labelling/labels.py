@@ -4,16 +4,16 @@ from collections import deque
 from dataclasses import dataclass, replace
 
 from ..frames import Array
-from ..perception.tracks import Look, Track
-from ..recognition.description import Description
+from ..perception.looks import Look
+from ..perception.tracks import Track
 from ..recognition.recognizer import Answer, Candidate
 
-_VOTES, _SETTLING_VOTES = 4, 3
-_SETTLING_S, _CHANGED_S, _UNCHANGED_S = 0.1, 0.5, 10.0  # between two views
+_VOTES, SETTLING_VOTES = 4, 3
+SETTLING_S, _CHANGED_S, UNCHANGED_S = 0.1, 0.5, 10.0  # between two views
 _CHANGE = 0.12
 _HELD_ODDS = 1 / 3  # a settled label lasts down to this share of the threshold's odds
 _HELD_LEAD = 0.1  # and until another leads by this much
-_HELD_SHARE = 0.6  # of a track's spots; with fewer, nothing earlier counts
+HELD_SHARE = 0.6  # of a track's spots; with fewer, nothing earlier counts
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Label:
         self.name: str | None = None
         self.candidates: list[Candidate] = []
         self.vouched: str | None = None  # it was scanned or taught as this, whatever side it shows
-        self.description: Description | None = None  # of the last view
+        self.description: object = None  # of the last view
         self.grounds: Grounds | None = None
         self.kept_share: float | None = 0.0  # the least since the last view; None if never in doubt
         self._threshold = threshold
@@ -64,7 +64,7 @@ class Label:
         if track.is_sure:
             return
         self._doubted_s = track.time_s
-        is_same_stranger = self.shown is None and track.kept_share >= _HELD_SHARE
+        is_same_stranger = self.shown is None and track.kept_share >= HELD_SHARE
         if is_hurried and is_same_stranger and not self.is_in_doubt:
             self._votes = 0  # there is no label to carry wrongly, so its view can wait its turn
         else:
@@ -79,14 +79,14 @@ class Label:
     def overdue_s(self, track: Track) -> float:
         """Positive once another view is wanted."""
         waited_s = track.time_s - self._voted_s
-        if self._votes < _SETTLING_VOTES or self._look is None:
-            return waited_s - _SETTLING_S
+        if self._votes < SETTLING_VOTES or self._look is None:
+            return waited_s - SETTLING_S
         has_changed = waited_s > _CHANGED_S and track.look.change(self._look) > _CHANGE
-        return waited_s - (_CHANGED_S if has_changed else _UNCHANGED_S)
+        return waited_s - (_CHANGED_S if has_changed else UNCHANGED_S)
 
-    def vote(self, track: Track, description: Description, answer: Answer) -> None:
+    def vote(self, track: Track, description: object, answer: Answer) -> None:
         if self.kept_share is not None and not (
-            self.kept_share >= _HELD_SHARE and self._bears_out(answer)
+            self.kept_share >= HELD_SHARE and self._bears_out(answer)
         ):
             self.name = self.vouched = None
             self._answers.clear()
@@ -122,6 +122,9 @@ class Label:
         ranked = sorted(means, key=lambda name: -means[name])
         self.candidates = [Candidate(name, means[name]) for name in ranked[:5]]
         best = means[ranked[0]] if ranked else 0.0
-        own = means.get(self.name or "", -1.0)
-        if self._votes < _SETTLING_VOTES or own < max(self._held_score, best - _HELD_LEAD):
+        if not self._outlasts(means.get(self.name or "", -1.0), best):
             self.name = ranked[0] if ranked and best >= self._threshold else None
+
+    def _outlasts(self, own: float, best: float) -> bool:
+        """Whether the name stays, given its mean score and the best one."""
+        return self._votes >= SETTLING_VOTES and own >= max(self._held_score, best - _HELD_LEAD)

@@ -1,0 +1,84 @@
+"""Labels for frames that may be a video, or unrelated stills."""
+
+from ..frames import Frame
+from ..perception.segmentation import Segment
+from ..perception.tracks import Track
+from ..perception.video import Followed
+from ..recognition.description import Description
+from ..recognition.recognizer import Answer, Recognizer
+from .labeller import Labeller, Sighted
+from .labels import HELD_SHARE, SETTLING_S, SETTLING_VOTES, UNCHANGED_S, Label
+
+_NOISE, _USUAL_STEPS = 0.04, 2  # a look may change by that much, and by so many usual steps
+_STEP_WEIGHT = 0.3  # of the newest, in the usual step
+_VIDEO_FRAMES = 3
+_CLEAR = 0.8
+_CHANGES = 0.12, 0.5  # of a look, for a new view: at the threshold, and at a score of 0 or 1
+
+
+class RecordedLabel(Label):
+    """Any step that is unusual for this track may be a cut, so the frame is then judged alone.
+
+    The clearer an answer is, the more the object may turn before it is encoded again.
+    """
+
+    def __init__(self, threshold: float) -> None:
+        super().__init__(threshold)
+        self._usual_step, self._frames = 0.0, 0
+
+    def follow(self, track: Track, is_hurried: bool = False) -> None:
+        is_held = track.kept_share >= HELD_SHARE
+        if self.name is None:
+            # With no label to carry, an outline that always flickers need not be sure.
+            is_same = track.is_sure or (is_held and self._clarity >= _CLEAR)
+        else:
+            is_same = track.is_sure and not track.was_missing
+        limit = _NOISE + _USUAL_STEPS * self._usual_step
+        # Two stills from one tripod are not yet a video.
+        self._frames = self._frames + 1 if is_held else 1
+        if not is_same or track.step > limit or self._frames < _VIDEO_FRAMES:
+            self.kept_share = 0.0
+        # One cut must not make the next one look usual.
+        self._usual_step += _STEP_WEIGHT * (min(track.step, limit) - self._usual_step)
+        self._usual_step *= is_held
+
+    def overdue_s(self, track: Track) -> float:
+        low, high = _CHANGES
+        allowed = self._usual_step + low + (high - low) * self._clarity**2
+        is_settling = self._clarity < _CLEAR and self._votes < SETTLING_VOTES
+        is_wanted = is_settling or self._look is None or track.look.change(self._look) > allowed
+        return track.time_s - self._voted_s - (SETTLING_S if is_wanted else UNCHANGED_S)
+
+    @property
+    def _clarity(self) -> float:
+        """0 at the threshold, and 1 at either end."""
+        lead = self.score - self._threshold
+        return abs(lead) / max(self._threshold if lead < 0 else 1 - self._threshold, 1e-9)
+
+    def _outlasts(self, own: float, best: float) -> bool:
+        """Never, so that a line's label always follows from its scores."""
+        return False
+
+
+class Viewer:
+    """Answers for one recording's frames, taken in order. It follows the memory."""
+
+    def __init__(self, recognizer: Recognizer) -> None:
+        self._recognizer = recognizer
+        self._labeller = Labeller(self, lambda: RecordedLabel(recognizer.threshold))
+        self._has_candidates = True  # an empty memory has none, and needs nothing encoded
+
+    def see(self, followed: Followed) -> list[Sighted]:
+        if self._recognizer.refresh():
+            self._has_candidates = True
+            self._labeller.labels.clear()
+        self._labeller.follow(followed.tracks, followed.ids)
+        return self._labeller.label(followed.frame, followed.tracks)
+
+    def describe(self, frame: Frame, found: Segment) -> Description | None:
+        return self._recognizer.encoder.encode(found.crop(frame)) if self._has_candidates else None
+
+    def judge(self, description: Description | None) -> Answer:
+        answer = self._recognizer.judge([description] if description else [])
+        self._has_candidates = bool(answer.candidates)
+        return answer
