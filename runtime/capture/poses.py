@@ -1,5 +1,6 @@
 """poses.txt: a TUM trajectory, camera to world."""
 
+import math
 import re
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from ..frames import Array
 POSES_HEADER = "# frame tx ty tz qx qy qz qw"
 # A motion tracker does not sample when the camera does. This is TUM's own tolerance.
 _NEAREST_S = 0.02
+_AXES = ("x", "y", "z", "tx", "ty", "tz", "qx", "qy", "qz", "qw")
+_STAMPS = ("frame", "timestamp", "time", "t")
 
 
 def read_poses(path: Path, frame_names: list[str]) -> Array:
@@ -45,21 +48,54 @@ def _rows(path: Path) -> Array:
     """Sorted by the first column."""
     rows: dict[float, list[float]] = {}
     fix = "write each row in UTF-8 as: frame tx ty tz qx qy qz qw, with decimal points"
+    columns, width = list(range(8)), 8
     for number, line in enumerate(path.read_text("utf-8-sig", "replace").splitlines(), 1):
-        fields = line.partition("#")[0].replace(",", " ").split()
-        if not fields or (not rows and fields[-1].lower() == "qw"):
+        names = [] if rows else _fields(line.lstrip("# ").lower())
+        if "qw" in names:
+            if line.lstrip().startswith("#"):  # a comment may have words before and after
+                own = [at for at, name in enumerate(names) if name in _AXES]
+                first = own[0] - (own[0] > 0)
+                names = names[first : own[-1] + 1] if len(own) == 7 else names
+            if named := _columns(names):
+                columns, width = named, len(names)
+            elif names[-1] != "qw" and len(names) == 8:
+                raise FirstsightError(f"{path} has unknown columns: {line[:60]!r}", fix)
+            continue
+        if not (fields := _fields(line.partition("#")[0])):
             continue
         place = f"line {number} of {path}"
         try:
-            row = [float(field) for field in fields]
-        except ValueError:
+            row = [float(fields[column]) for column in columns] if len(fields) <= width else []
+        except (ValueError, IndexError):
             row = []
         if len(row) != 8 or not np.isfinite(row).all():
             raise FirstsightError(f"{place} is not 8 numbers: {line[:60]!r}", fix)
-        if abs(np.linalg.norm(row[4:]) - 1) > 0.02:
+        if abs(math.hypot(*row[4:]) - 1) > 0.02:
             raise FirstsightError(f"{place} does not end in a unit quaternion", fix)
         if rows.setdefault(row[0], row) != row:
-            raise FirstsightError(f"{place} gives frame {fields[0]} a second pose", "keep one")
+            raise FirstsightError(
+                f"{place} gives frame {fields[columns[0]]} a second pose", "keep one"
+            )
     if not rows:
         raise FirstsightError(f"{path} holds no poses", "fill it or remove it")
     return np.array(sorted(rows.values()))
+
+
+def _fields(line: str) -> list[str]:
+    """A spreadsheet parts them by semicolons where the comma is the decimal mark."""
+    line = line.replace('"', " ").replace("\N{MINUS SIGN}", "-")
+    if not (mark := ";" if ";" in line else "," if "," in line else ""):
+        return line.split()
+    if mark == ";":
+        line = line.replace(",", ".")
+    # An empty cell keeps its place, or the later ones would slip into it.
+    fields = [word for cell in line.split(mark) for word in cell.split() or [""]]
+    return fields[: max((at + 1 for at, field in enumerate(fields) if field), default=0)]
+
+
+def _columns(names: list[str]) -> list[int] | None:
+    """By a header's names, since many programs write qw first. None for any other line."""
+    names = [{"x": "tx", "y": "ty", "z": "tz"}.get(name, name) for name in names]
+    stamp = next((name for name in names if name in _STAMPS), names[0])
+    wanted = [stamp, *POSES_HEADER.split()[2:]]
+    return [*map(names.index, wanted)] if len({*wanted} & {*names}) == 8 else None
