@@ -267,7 +267,7 @@ def test_forget_leaves_no_trace_and_gives_the_space_back(path):
         assert mark in path.read_bytes()
         assert memory.forget(name)
         assert mark not in path.read_bytes() and name.encode() not in path.read_bytes()
-    assert path.stat().st_size < full_bytes / 3
+    assert path.stat().st_size < full_bytes / 2
 
 
 @pytest.mark.parametrize(

@@ -7,13 +7,13 @@ from pathlib import Path
 from .database import Connection, damaged, reading
 from .rows import is_intact
 
-_OWN = "object_id IN (SELECT id FROM objects WHERE name = ?)"
+_OWN = "object_id IN (SELECT id FROM known WHERE name = ?)"
 
 
 @dataclass(frozen=True)
 class Picture:
     origin: str
-    crop_webp: bytes | None  # None if it is damaged: its object must still be there to forget
+    crop_webp: bytes | None  # None if withheld, or damaged: its object must be there to forget
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,11 @@ def holdings(path: Path, name: str) -> Holdings:
 
 def pictures_of(path: Path, names: Sequence[str], offset: int, limit: int) -> list[list[Picture]]:
     """A page for each name: real pictures before renders, and in the order of storing."""
-    find = f"SELECT id FROM views WHERE {_OWN} ORDER BY origin = 'render', id LIMIT ? OFFSET ?"
+    find = (
+        f"SELECT id FROM views LEFT JOIN crops ON view_id = id WHERE {_OWN} "
+        "AND length(webp) IS NOT 0 "  # an update's camera views may come without pictures
+        "ORDER BY origin = 'render', id LIMIT ? OFFSET ?"
+    )
     with reading(path) as db:
         pages = ([row[0] for row in db.execute(find, (name, limit, offset))] for name in names)
         return [list(_pictures(db, view_ids).values()) for view_ids in pages]

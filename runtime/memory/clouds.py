@@ -14,6 +14,7 @@ from .database import Connection, changing, damaged, reading
 from .records import CloudView
 
 _COLUMNS = "content, describer_id, features, sha256, features_crc32"
+_IS_KNOWN = "EXISTS (SELECT 1 FROM known WHERE known.id = clouds.object_id)"
 
 
 def add_cloud(db: Connection, object_id: int, view: CloudView) -> bool:
@@ -36,8 +37,8 @@ def cloud_index(path: Path) -> dict[str, list[bytes]]:
     index: dict[str, list[bytes]] = {}
     with reading(path) as db:
         for name, digest in db.execute(
-            "SELECT name, sha256 FROM clouds JOIN objects ON objects.id = object_id "
-            "ORDER BY name, clouds.id"
+            "SELECT name, sha256 FROM known JOIN clouds ON known.id = object_id "
+            "GROUP BY name, sha256 ORDER BY name, min(clouds.id)"
         ):
             if not (isinstance(name, str) and isinstance(digest, bytes)):
                 raise damaged(path, "a cloud's record is unreadable")
@@ -48,9 +49,10 @@ def cloud_index(path: Path) -> dict[str, list[bytes]]:
 def read_clouds(path: Path, digests: Sequence[bytes]) -> dict[bytes, CloudView]:
     """Less any that were forgotten a moment ago."""
     found = {}
+    find = f"SELECT {_COLUMNS} FROM clouds WHERE sha256 = ? AND {_IS_KNOWN}"
     with reading(path) as db:
         for digest in digests:
-            for row in db.execute(f"SELECT {_COLUMNS} FROM clouds WHERE sha256 = ?", (digest,)):
+            for row in db.execute(find, (digest,)):
                 if (view := _checked(row)) is None:
                     raise damaged(path, "a cloud has changed")
                 found[digest] = view
@@ -59,7 +61,7 @@ def read_clouds(path: Path, digests: Sequence[bytes]) -> dict[bytes, CloudView]:
 
 def outdated_clouds(path: Path, describer_id: str) -> list[bytes]:
     with reading(path) as db:
-        find = "SELECT DISTINCT sha256 FROM clouds WHERE describer_id != ?"
+        find = f"SELECT DISTINCT sha256 FROM clouds WHERE describer_id != ? AND {_IS_KNOWN}"
         return [digest for (digest,) in db.execute(find, (describer_id,))]
 
 

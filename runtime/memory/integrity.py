@@ -9,7 +9,7 @@ import numpy as np
 
 from .clouds import clouds_of
 from .database import Connection, counters, damaged, reading
-from .rows import is_intact
+from .rows import is_intact, is_withheld
 from .summaries import stored_summary, summary_of_views
 from .vectors import from_blobs
 
@@ -32,8 +32,17 @@ def check(path: Path) -> Totals:
             listed = ", ".join(problems[:_MAX_LISTED])
             raise damaged(path, f"{listed}, and {more} more" if more > 0 else listed)
         counters(db, path)
-        counts = "SELECT count(*), total(view_count + cloud_count), total(mesh_count) FROM objects"
+        counts = (
+            "SELECT count(DISTINCT name), total(view_count + cloud_count), total(mesh_count) "
+            "FROM known"
+        )
         return Totals(*map(int, db.execute(counts).fetchone()))
+
+
+def is_sound(path: Path, object_id: int) -> bool:
+    """Whether one of an update's objects is."""
+    with reading(path) as db:
+        return not _object_faults(db, object_id, 0)
 
 
 def _structure_problems(db: Connection) -> Iterator[str]:
@@ -49,37 +58,51 @@ def _content_problems(db: Connection) -> Iterator[str]:
     match db.execute("SELECT encoder_id, feature_length FROM encoder").fetchone():
         case (str(), int(length)) if length > 0:
             pass
-        case _ if db.execute("SELECT 1 FROM objects WHERE view_count").fetchone():
+        case _ if db.execute("SELECT 1 FROM known WHERE view_count").fetchone():
             yield "it does not say which encoder made its vectors"
             return
         case _:
             length = 0
-    for object_id, name, view_count, mesh_count, cloud_count, key in db.execute(
-        "SELECT id, name, view_count, mesh_count, cloud_count, summary_key FROM objects"
+    for object_id, name in db.execute(
+        "SELECT id, name FROM objects WHERE origin != 'update' UNION ALL "
+        "SELECT object_id, min(name) FROM release_objects GROUP BY object_id"
     ).fetchall():
-        clouds = [cloud is not None for cloud in clouds_of(db, object_id)]
-        meshes = db.execute("SELECT content, sha256 FROM meshes WHERE object_id = ?", (object_id,))
-        faults = {
-            *_faults("mesh", "meshes", [is_intact(*row) for row in meshes], mesh_count),
-            *_faults("cloud", "clouds", clouds, cloud_count),
-        }
-        has_crops = db.execute("SELECT 1 FROM views WHERE object_id = ?", (object_id,)).fetchone()
-        if view_count or has_crops or not clouds:
-            faults |= {*_view_faults(db, object_id, view_count, length)}
-            faults = faults or {*_summary_faults(db, object_id, key)}
+        faults = _object_faults(db, object_id, length)
         yield from (f"{name!r} has {fault}" for fault in sorted(faults))
 
 
-def _view_faults(db: Connection, object_id: int, count: int, length: int) -> Iterator[str]:
+def _object_faults(db: Connection, object_id: int, length: int) -> set[str]:
+    """`length` is that of the local objects' vectors."""
+    view_count, mesh_count, cloud_count, key, origin, length = db.execute(
+        "SELECT view_count, mesh_count, cloud_count, summary_key, origin, "
+        "CAST(coalesce(own_feature_length, ?) AS INTEGER) FROM objects WHERE id = ?",
+        (length, object_id),
+    ).fetchone()
+    clouds = [cloud is not None for cloud in clouds_of(db, object_id)]
+    meshes = db.execute("SELECT content, sha256 FROM meshes WHERE object_id = ?", (object_id,))
+    faults = {
+        *_faults("mesh", "meshes", [is_intact(*row) for row in meshes], mesh_count),
+        *_faults("cloud", "clouds", clouds, cloud_count),
+    }
+    has_crops = db.execute("SELECT 1 FROM views WHERE object_id = ?", (object_id,)).fetchone()
+    if view_count or has_crops or not clouds:
+        faults |= {*_view_faults(db, object_id, origin, view_count, length)}
+        faults = faults or {*_summary_faults(db, object_id, key)}
+    return faults
+
+
+def _view_faults(
+    db: Connection, object_id: int, origin: str, count: int, length: int
+) -> Iterator[str]:
     blobs = []
-    for blob, crc32, webp, digest, patches, patches_crc32 in db.execute(
+    for blob, crc32, webp, digest, patches, patches_crc32, own_origin in db.execute(
         "SELECT CAST(features AS BLOB), features_crc32, webp, crop_sha256, CAST(content AS BLOB), "
-        "crc32 FROM views LEFT JOIN crops ON crops.view_id = id "
+        "crc32, origin FROM views LEFT JOIN crops ON crops.view_id = id "
         "LEFT JOIN patches ON patches.view_id = id WHERE object_id = ? ORDER BY id",
         (object_id,),
     ):
         blobs.append(blob)
-        if not is_intact(webp, digest):
+        if not (is_intact(webp, digest) or is_withheld(webp, own_origin, origin)):
             yield "a missing or changed crop"
         if zlib.crc32(blob) != crc32:
             yield "a changed vector"

@@ -15,7 +15,7 @@ Origin = Literal["camera", "render", "photo", "update"]
 
 @dataclass(frozen=True)
 class View:
-    crop_webp: bytes
+    crop_webp: bytes  # empty only in an update, for a camera crop that was not shared
     origin: Origin
     features: Array  # (length,), of unit length
     width_m: float | None = None
@@ -23,7 +23,7 @@ class View:
 
     @property
     def digest(self) -> bytes:
-        return sha256(self.crop_webp).digest()
+        return sha256(self.crop_webp or self.features.tobytes()).digest()
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,7 @@ class Entry:
     is_provisional: bool = False  # the robot named it, and nobody has renamed it
     is_partial: bool = False  # some sides have not been seen
     clouds: int = 0
+    update_views: int = 0  # beside a local object's own, if an update holds its name too
 
     @property
     def crops(self) -> int:
@@ -76,6 +77,8 @@ class Entry:
     def to_json(self) -> dict[str, object]:
         flags = {"provisional": self.is_provisional, "partial": self.is_partial}
         counts = {"views": self.views, "clouds": self.clouds}
+        if self.update_views:
+            counts["update_views"] = self.update_views
         return {"name": self.name, **counts, "origin": self.origin, **flags}
 
 
@@ -83,6 +86,6 @@ class Entry:
 class Evidence:
     entry: Entry
     encoder_id: str
-    views: list[View]
+    views: list[View]  # those that have a picture
     meshes: list[bytes]
     clouds: list[CloudView]

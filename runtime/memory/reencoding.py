@@ -2,6 +2,7 @@
 
 New vectors wait in a table of their own, where they follow their views through any rename, merge
 or forget. They are written a few at a time, and one last transaction puts them all in place.
+Only local objects are encoded again: an update brings its own vectors.
 """
 
 import shutil
@@ -19,34 +20,62 @@ from .vectors import to_blob
 Encode = Callable[[bytes, Origin, float | None], View]  # from a view's WebP, origin and width
 
 _BATCH_VIEWS = 64
-_NOT_DONE = "NOT EXISTS (SELECT 1 FROM reencoded WHERE view_id = views.id AND encoder_id = :to)"
+_NOT_DONE = (
+    "views.object_id IN (SELECT id FROM objects WHERE origin = 'local') "
+    "AND NOT EXISTS (SELECT 1 FROM reencoded WHERE view_id = views.id AND encoder_id = :to)"
+)
 
 
 def views_to_reencode(path: Path, encoder_id: str) -> int:
     with reading(path) as db:
+        _require_free_choice(db, path, encoder_id)
         return _count_left(db, path, encoder_id)
 
 
 def reencode(path: Path, encoder_id: str, encode: Encode) -> Iterator[None]:
     """Yields once a view, holding no lock. An interrupted run is taken up where it stopped."""
-    _require_room(path, encoder_id)
     while not _finish(path, encoder_id):
-        last_id = 0
-        while batch := _next_batch(path, encoder_id, last_id):
-            rows = []
-            for last_id, digest, webp, origin, width_m in batch:
-                view = encode(webp, origin, width_m)
-                blob = to_blob(view.features, view.features.size)
-                checked = zlib.crc32(blob), blob, zlib.crc32(view.patches), view.patches
-                rows.append((encoder_id, *checked, last_id, digest))
-                yield
-            with writing(path) as db:
-                # The view may have been forgotten meanwhile, or its id restored to another.
-                db.executemany(
-                    "INSERT OR IGNORE INTO reencoded SELECT id, ?, ?, ?, ?, ? FROM views "
-                    "WHERE id = ? AND crop_sha256 = ?",
-                    rows,
-                )
+        yield from prepare(path, encoder_id, encode)
+
+
+def prepare(path: Path, encoder_id: str, encode: Encode) -> Iterator[None]:
+    """Make the new vectors, and leave them waiting. Yields once a view."""
+    _require_room(path, encoder_id)
+    last_id = 0
+    while batch := _next_batch(path, encoder_id, last_id):
+        rows = []
+        for last_id, digest, webp, origin, width_m in batch:
+            view = encode(webp, origin, width_m)
+            blob = to_blob(view.features, view.features.size)
+            checked = zlib.crc32(blob), blob, zlib.crc32(view.patches), view.patches
+            rows.append((encoder_id, *checked, last_id, digest))
+            yield
+        with writing(path) as db:
+            # The view may have been forgotten meanwhile, or its id restored to another.
+            db.executemany(
+                "INSERT OR IGNORE INTO reencoded SELECT id, ?, ?, ?, ?, ? FROM views "
+                "WHERE id = ? AND crop_sha256 = ?",
+                rows,
+            )
+
+
+def put_in_place(db: Connection, path: Path, encoder_id: str) -> bool:
+    """False, with nothing changed, while any view has no new vector."""
+    if _count_left(db, path, encoder_id):
+        return False
+    if encoder_of(db, path)[0] != encoder_id:
+        _replace_vectors(db, path, encoder_id)
+    db.execute("DELETE FROM reencoded")  # what runs for other encoders left
+    return True
+
+
+def _require_free_choice(db: Connection, path: Path, encoder_id: str) -> None:
+    last = db.execute("SELECT version, encoder_id FROM releases ORDER BY id DESC").fetchone()
+    if last and last[0] and last[1] != encoder_id != encoder_of(db, path)[0]:
+        raise FirstsightError(
+            f"the memory holds version {last[0]} of an update, whose encoder is {last[1]}",
+            "publish an update with the new pack, or first run: firstsight ota leave",
+        )
 
 
 def _require_room(path: Path, encoder_id: str) -> None:
@@ -55,7 +84,10 @@ def _require_room(path: Path, encoder_id: str) -> None:
         has_begun = db.execute("SELECT 1 FROM reencoded WHERE encoder_id = ?", (encoder_id,))
         if has_begun.fetchone() or not _count_left(db, path, encoder_id):
             return
-        needed_bytes = 3 * path.stat().st_size
+        (local_share,) = db.execute(
+            "SELECT total(view_count * (origin = 'local')) / max(total(view_count), 1) FROM objects"
+        ).fetchone()
+        needed_bytes = 3 * path.stat().st_size * local_share
         if shutil.disk_usage(path).free < needed_bytes:
             raise FirstsightError(
                 f"re-encoding needs {needed_bytes / 1e6:.0f} MB free beside {path}",
@@ -92,27 +124,30 @@ def _next_batch(
 def _finish(path: Path, encoder_id: str) -> bool:
     """False, with nothing changed, while any view has no new vector."""
     with reading(path) as db:
+        _require_free_choice(db, path, encoder_id)
         held, length = encoder_of(db, path)
         if _count_left(db, path, encoder_id):
             return False
         if not length:
             return True
     with (writing if held == encoder_id else changing)(path) as db:
-        if _count_left(db, path, encoder_id):
+        _require_free_choice(db, path, encoder_id)
+        if not put_in_place(db, path, encoder_id):
             return False
-        if encoder_of(db, path)[0] != encoder_id:
-            _put_in_place(db, path, encoder_id)
-        db.execute("DELETE FROM reencoded")  # what runs for other encoders left
+        if held != encoder_id:  # a pack that an undone update left behind is no longer wanted
+            db.execute("UPDATE releases SET pack_id = NULL WHERE version = 0")
     return True
 
 
-def _put_in_place(db: Connection, path: Path, encoder_id: str) -> None:
+def _replace_vectors(db: Connection, path: Path, encoder_id: str) -> None:
+    db.execute("DELETE FROM encoder")
     db.execute(
-        "UPDATE encoder SET encoder_id = :to, feature_length = "
-        "(SELECT length(features) / 2 FROM reencoded WHERE encoder_id = :to)",
-        {"to": encoder_id},
+        "INSERT INTO encoder SELECT 1, encoder_id, length(features) / 2 FROM reencoded "
+        "WHERE encoder_id = ? LIMIT 1",
+        (encoder_id,),
     )
-    for (object_id,) in db.execute("SELECT id FROM objects WHERE view_count").fetchall():
+    local = "SELECT id FROM objects WHERE view_count AND origin = 'local'"
+    for (object_id,) in db.execute(local).fetchall():
         # A statement for each view, since SQLite keeps a statement's undo log in memory.
         own = db.execute("SELECT id FROM views WHERE object_id = ?", (object_id,)).fetchall()
         for (view_id,) in own:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import zlib
 from collections.abc import Sequence
+from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
@@ -24,7 +25,9 @@ def add_to_object(db: Connection, path: Path, addition: Addition) -> int:
 
     name, encoder_id = check_name(addition.name), addition.encoder_id
     if addition.only_if_present and find_id(db, name) is None:
-        return 0
+        if not (addition.views and is_known(db, name)):
+            return 0
+        addition = replace(addition, is_partial=None)  # it adds to an update's object
     if not (addition.views or addition.only_if_present):
         raise FirstsightError(f"there are no views of {name!r}", "give a source that shows it")
     views = [view for view in addition.views if isinstance(view, View)]
@@ -43,26 +46,37 @@ def add_to_object(db: Connection, path: Path, addition: Addition) -> int:
             "UPDATE objects SET is_partial = :to WHERE id = :id AND is_partial != :to",
             {"to": bool(addition.is_partial), "id": object_id},
         )
-    new_views = sum(_add_view(db, object_id, v, to_blob(v.features, length)) for v in views)
-    new_meshes = _add_meshes(db, object_id, addition)
+    new_views = sum(add_view(db, object_id, v, to_blob(v.features, length)) for v in views)
+    new_meshes = add_meshes(db, object_id, addition.meshes, addition.replaces_meshes)
     new_clouds = sum(add_cloud(db, object_id, cloud) for cloud in clouds)
     return count_in(db, path, object_id, new_views, new_meshes, new_clouds)
 
 
-def objects_of(db: Connection, path: Path) -> dict[int, Entry]:
+def objects_of(db: Connection, path: Path, name: str | None = None) -> list[tuple[int, Entry]]:
+    """All, or those of one name. Of two with the same name, the local one is first."""
     rows = db.execute(
         "SELECT id, name, view_count + cloud_count, origin, is_provisional, is_partial, "
-        "cloud_count FROM objects ORDER BY name, origin"
+        f"cloud_count FROM known {'WHERE name = :name' if name else ''} ORDER BY name, origin",
+        {"name": name},
     )
-    objects = {
-        object_id: Entry(name, views, origin, bool(is_provisional), bool(is_partial), clouds)
+    objects = [
+        (object_id, Entry(name, views, origin, bool(is_provisional), bool(is_partial), clouds))
         for object_id, name, views, origin, is_provisional, is_partial, clouds in rows
-    }
-    for entry in objects.values():
+    ]
+    for _, entry in objects:
         kinds = type(entry.name), type(entry.views), type(entry.origin), type(entry.clouds)
         if kinds != (str, int, str, int) or entry.views < 1 or min(entry.crops, entry.clouds) < 0:
             raise damaged(path, "an object's record is unreadable")
     return objects
+
+
+def entries_of(objects: Sequence[tuple[int, Entry]]) -> list[Entry]:
+    """One for each name."""
+    entries: dict[str, Entry] = {}
+    for _, entry in objects:
+        local = entries.get(entry.name)
+        entries[entry.name] = replace(local, update_views=entry.views) if local else entry
+    return list(entries.values())
 
 
 def encoder_of(db: Connection, path: Path) -> tuple[str, int]:
@@ -70,7 +84,7 @@ def encoder_of(db: Connection, path: Path) -> tuple[str, int]:
     match db.execute("SELECT encoder_id, feature_length FROM encoder").fetchone():
         case (str(encoder_id), int(length)) if length > 0:
             return encoder_id, length
-        case None if not db.execute("SELECT 1 FROM views LIMIT 1").fetchone():
+        case None if not db.execute("SELECT 1 FROM known WHERE view_count").fetchone():
             return "", 0
     raise damaged(path, "it does not say which encoder made its vectors")
 
@@ -113,6 +127,11 @@ def is_intact(content: object, digest: object) -> bool:
     return isinstance(content, bytes) and sha256(content).digest() == digest
 
 
+def is_withheld(webp: object, view_origin: object, object_origin: object) -> bool:
+    """An update can bring a camera view without its picture."""
+    return (webp, view_origin, object_origin) == (b"", "camera", "update")
+
+
 def _check_views(views: Sequence[View]) -> None:
     for view in views:
         if view.origin not in get_args(Origin):
@@ -133,27 +152,42 @@ def find_id(db: Connection, name: str) -> int | None:
     return None
 
 
+def is_known(db: Connection, name: str) -> bool:
+    """Locally, or by an update."""
+    return bool(db.execute("SELECT 1 FROM known WHERE name = ?", (name,)).fetchone())
+
+
 def id_of(db: Connection, name: str) -> int:
+    """Of a local object, as no other may be changed."""
     name = check_name(name)
-    if (object_id := find_id(db, name)) is None:
-        raise FirstsightError(f"there is no object {name!r}", "see: firstsight memory list")
-    return object_id
+    if (object_id := find_id(db, name)) is not None:
+        return object_id
+    if is_known(db, name):
+        raise FirstsightError(
+            f"{name!r} came with an update, and only an update changes it",
+            "change it where updates are published, or run: firstsight ota rollback",
+        )
+    raise no_object(name)
+
+
+def no_object(name: str) -> FirstsightError:
+    return FirstsightError(f"there is no object {name!r}", "see: firstsight memory list")
 
 
 def drop(db: Connection, object_id: int) -> None:
     db.execute("DELETE FROM objects WHERE id = ?", (object_id,))
-    _drop_unused_encoder(db)
+    drop_unused_encoder(db)
 
 
-def _drop_unused_encoder(db: Connection) -> None:
-    db.execute("DELETE FROM encoder WHERE NOT EXISTS (SELECT 1 FROM views)")
+def drop_unused_encoder(db: Connection) -> None:
+    db.execute("DELETE FROM encoder WHERE NOT EXISTS (SELECT 1 FROM known WHERE view_count)")
 
 
-def _add_meshes(db: Connection, object_id: int, addition: Addition) -> int:
+def add_meshes(db: Connection, object_id: int, new: Sequence[bytes], replaces: bool = False) -> int:
     """By how many the object's meshes have grown."""
-    meshes = {sha256(mesh).digest(): mesh for mesh in addition.meshes}
+    meshes = {sha256(mesh).digest(): mesh for mesh in new}
     held = db.execute("SELECT sha256 FROM meshes WHERE object_id = ?", (object_id,)).fetchall()
-    replaced = {row[0] for row in held} - set(meshes) if meshes and addition.replaces_meshes else ()
+    replaced = {row[0] for row in held} - set(meshes) if meshes and replaces else ()
     for digest in replaced:
         db.execute("DELETE FROM meshes WHERE object_id = ? AND sha256 = ?", (object_id, digest))
     added = db.executemany(
@@ -163,7 +197,7 @@ def _add_meshes(db: Connection, object_id: int, addition: Addition) -> int:
     return added.rowcount - len(replaced)
 
 
-def _add_view(db: Connection, object_id: int, view: View, blob: bytes) -> bool:
+def add_view(db: Connection, object_id: int, view: View, blob: bytes) -> bool:
     """False if the object already holds this crop."""
     width_m = None if view.width_m is None else float(view.width_m)
     added = db.execute(
@@ -199,7 +233,7 @@ def count_in(
     elif views:
         db.execute("DELETE FROM summaries WHERE object_id = ?", (object_id,))
         db.execute("UPDATE objects SET summary_key = NULL WHERE id = ?", (object_id,))
-        _drop_unused_encoder(db)
+        drop_unused_encoder(db)
     return int(held_views + held_clouds)
 
 

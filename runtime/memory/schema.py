@@ -100,4 +100,36 @@ STEPS = {
         );
         CREATE INDEX clouds_by_content ON clouds (sha256);
     """,
+    "updates": """
+        -- An object from an update is stored under the id of its content: see releases.py.
+        ALTER TABLE objects ADD COLUMN own_feature_length INTEGER;
+        ALTER TABLE objects ADD COLUMN is_incomplete INTEGER NOT NULL DEFAULT 0;
+        -- A stack. The last one is in force.
+        CREATE TABLE releases (
+            id INTEGER PRIMARY KEY,
+            version INTEGER NOT NULL,
+            content_id TEXT NOT NULL,
+            encoder_id TEXT NOT NULL,
+            pack_id TEXT,
+            cloud_pack_id TEXT,
+            is_tested INTEGER NOT NULL
+        );
+        CREATE TABLE release_objects (
+            release_id INTEGER NOT NULL REFERENCES releases ON DELETE CASCADE,
+            name TEXT NOT NULL,
+            object_id INTEGER NOT NULL REFERENCES objects,
+            PRIMARY KEY (release_id, name)
+        ) WITHOUT ROWID;
+        CREATE INDEX releases_by_object ON release_objects (object_id);
+        -- What the robot knows. A name can have a row of each origin.
+        CREATE VIEW known AS
+            SELECT id, name, origin, view_count, mesh_count, cloud_count, summary_key,
+                is_provisional, is_partial
+            FROM objects WHERE origin != 'update'
+            UNION ALL
+            SELECT id, release_objects.name, origin, view_count, mesh_count, cloud_count,
+                summary_key, 0, 0
+            FROM release_objects JOIN objects ON id = object_id
+            WHERE release_id = (SELECT max(id) FROM releases);
+    """,
 }

@@ -4,6 +4,9 @@ import json
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +14,7 @@ import numpy as np
 from ..frames import Array
 from .database import Connection, damaged, reading
 from .rows import feature_length, patches_of
-from .summaries import Summary, stored_summary
+from .summaries import KEY_BYTES, Summary, joined, stored_summary
 from .vectors import from_blobs
 
 
@@ -25,6 +28,7 @@ class Details:
 class Snapshot:
     """Objects that have crops, in the order of their names; views in the order of storing.
 
+    A local object and an update's of the same name are one.
     A view that has been forgotten since is left out. One that is damaged is an error.
     """
 
@@ -37,18 +41,18 @@ class Snapshot:
         held = dict(zip(previous.keys, previous.summaries, strict=True)) if previous else {}
         with reading(path) as db:
             self.length = feature_length(db, path, encoder_id)
-            for object_id, name, key in db.execute(
-                "SELECT id, name, summary_key FROM objects WHERE view_count OR NOT cloud_count "
-                "ORDER BY name, origin"
-            ):
-                summary = held.get(key) or stored_summary(db, object_id, key)
-                if not (summary and isinstance(name, str)):
-                    raise damaged(path, f"the summary of {name!r} is missing or has changed")
-                if len(summary.mean_blob) != 2 * self.length:
-                    raise damaged(path, f"{name!r} has no vectors of length {self.length}")
+            rows = db.execute(
+                "SELECT name, id, CAST(summary_key AS BLOB) FROM known "
+                "WHERE view_count OR NOT cloud_count ORDER BY name, origin"
+            )
+            for name, group in groupby(rows, itemgetter(0)):
+                own = list(group)
+                key = b"".join(row[2] or b"" for row in own)
                 self.names.append(name)
                 self.keys.append(key)
-                self.summaries.append(summary)
+                self.summaries.append(
+                    held.get(key) or reduce(joined, (self._summary(db, *row) for row in own))
+                )
 
     def vectors(self, index: int) -> Array:
         """One object's, as float32. A forgotten view's row is all zeros."""
@@ -63,6 +67,14 @@ class Snapshot:
                 self._details(db, view[1], vector) if vector.any() else None
                 for view, vector in zip(views, self._vectors(db, views), strict=True)
             ]
+
+    def _summary(self, db: Connection, name: object, object_id: int, key: object) -> Summary:
+        summary = stored_summary(db, object_id, key)
+        if not (summary and isinstance(name, str)):
+            raise damaged(self.path, f"the summary of {name!r} is missing or has changed")
+        if len(summary.mean_blob) != 2 * self.length:
+            raise damaged(self.path, f"{name!r} has no vectors of length {self.length}")
+        return summary
 
     def _views(self, index: int) -> Array:
         return self.summaries[index].views
@@ -94,5 +106,6 @@ class Snapshot:
         return with_gaps
 
     def _is_current(self, db: Connection, index: int) -> bool:
-        find = "SELECT 1 FROM objects WHERE summary_key = ?"
-        return bool(db.execute(find, (self.keys[index],)).fetchone())
+        find, key = "SELECT 1 FROM objects WHERE summary_key = ?", self.keys[index]
+        parts = (key[at : at + KEY_BYTES] for at in range(0, len(key), KEY_BYTES))
+        return all(db.execute(find, (part,)).fetchone() for part in parts)

@@ -31,6 +31,8 @@ __all__ = [
     "check_name",
 ]
 
+_RENAME = "UPDATE objects SET name = ?, is_provisional = 0 WHERE id = ?"
+
 
 class Memory:
     """Every method is one transaction. Nothing is held between them, so threads may share it."""
@@ -65,7 +67,7 @@ class Memory:
             if db.execute("SELECT total(is_provisional) FROM objects").fetchone()[0] >= limit:
                 return None
             number = counters(db, self.path)[1] + 1
-            while rows.find_id(db, name := f"object-{number}") is not None:
+            while rows.is_known(db, name := f"object-{number}"):
                 number += 1
             db.execute("UPDATE counters SET provisional_names = ?", (number,))
             rows.add_to_object(
@@ -107,20 +109,20 @@ class Memory:
 
         with reading(self.path) as db:
             length = rows.feature_length(db, self.path, encoder_id)
-            objects = {i: e for i, e in rows.objects_of(db, self.path).items() if e.crops}
-            offsets = np.cumsum([0, *(entry.crops for entry in objects.values())], dtype=np.int64)
+            objects = [(i, entry) for i, entry in rows.objects_of(db, self.path) if entry.crops]
+            offsets = np.cumsum([0, *(entry.crops for _, entry in objects)], dtype=np.int64)
             if objects and int(offsets[-1]) * length > self.path.stat().st_size:
                 raise damaged(self.path, "it counts more vectors than it can hold")
             features = np.empty((offsets[-1], length), np.float32)
             widths_m = np.empty(offsets[-1], np.float32)
             view_ids = np.empty(offsets[-1], np.int64)
-            for object_id, start, end in zip(objects, offsets, offsets[1:], strict=False):
+            for (object_id, _), start, end in zip(objects, offsets, offsets[1:], strict=False):
                 own = slice(start, end)
                 view_ids[own], widths_m[own] = rows.load_vectors(
                     db, self.path, object_id, features[own]
                 )
-        names = [entry.name for entry in objects.values()]
-        return Gallery(names, offsets, features, widths_m, view_ids)
+        ends = {entry.name: end for end, (_, entry) in enumerate(objects, 1)}
+        return Gallery(list(ends), offsets[[0, *ends.values()]], features, widths_m, view_ids)
 
     def stamp(self) -> tuple[int, int, int] | None:
         """A value that changes when the memory does, for the price of one system call."""
@@ -132,14 +134,16 @@ class Memory:
 
     def entries(self) -> list[Entry]:
         with reading(self.path) as db:
-            return list(rows.objects_of(db, self.path).values())
+            return rows.entries_of(rows.objects_of(db, self.path))
 
     def evidence(self, name: str) -> Evidence:
+        """Of the local object, if an update holds the name too."""
         import numpy as np
 
         with reading(self.path) as db:
-            object_id = rows.id_of(db, name)
-            entry = rows.objects_of(db, self.path)[object_id]
+            if not (objects := rows.objects_of(db, self.path, check_name(name))):
+                raise rows.no_object(check_name(name))
+            object_id, (entry,) = objects[0][0], rows.entries_of(objects)
             encoder_id, length = rows.encoder_of(db, self.path)
             features = np.empty((entry.crops, length), np.float32)
             view_ids, widths_m = rows.load_vectors(db, self.path, object_id, features)
@@ -153,8 +157,9 @@ class Memory:
                 "SELECT content, sha256 FROM meshes WHERE object_id = ? ORDER BY id", (object_id,)
             ).fetchall()
             clouds = [cloud for cloud in clouds_of(db, object_id) if cloud]
+        pictures = [row for row in crops if not rows.is_withheld(row[0], row[2], entry.origin)]
         if (
-            not all(rows.is_intact(row[0], row[1]) for row in crops + meshes)
+            not all(rows.is_intact(row[0], row[1]) for row in pictures + meshes)
             or any(origin not in get_args(Origin) for *_, origin in crops)
             or len(clouds) != entry.clouds
         ):
@@ -164,27 +169,31 @@ class Memory:
             for (webp, _, origin), vector, width_m, own in zip(
                 crops, features, widths_m, patches, strict=True
             )
+            if webp
         ]
         return Evidence(entry, encoder_id, views, [content for content, _ in meshes], clouds)
 
     def rename(self, name: str, new_name: str) -> None:
         new_name = check_name(new_name)
         with changing(self.path) as db:
-            renamed = db.execute(
-                "UPDATE OR IGNORE objects SET name = ?, is_provisional = 0 WHERE id = ?",
-                (new_name, rows.id_of(db, name)),
-            )
-            if not renamed.rowcount:
+            object_id = rows.id_of(db, name)
+            if new_name != check_name(name) and rows.is_known(db, new_name):
                 raise FirstsightError(
                     f"there is already an object {new_name!r}",
                     "choose another name, or join the two with: "
                     + shlex.join(["firstsight", "memory", "merge", name, new_name]),
                 )
+            db.execute(_RENAME, (new_name, object_id))
 
     def merge(self, name: str, into: str) -> int:
-        """Give one object's evidence to another, and return that one's number of views."""
+        """Give one object's evidence to another, and return that one's number of local views."""
         with changing(self.path) as db:
-            source, target = rows.id_of(db, name), rows.id_of(db, into)
+            source, into = rows.id_of(db, name), check_name(into)
+            if rows.find_id(db, into) is None and rows.is_known(db, into):
+                db.execute(_RENAME, (into, source))  # it stays local, beside the update's
+                db.execute("UPDATE objects SET is_partial = 0 WHERE id = ?", (source,))
+                return rows.count_in(db, self.path, source, 0, 0)
+            target = rows.id_of(db, into)
             if source == target:
                 raise FirstsightError(f"{name!r} cannot be merged into itself", "name two objects")
             move = "UPDATE OR IGNORE {} SET object_id = ? WHERE object_id = ?"

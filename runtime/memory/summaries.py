@@ -12,6 +12,7 @@ from .vectors import STORED, from_sound_blobs, unit_mean
 if TYPE_CHECKING:
     from .database import Connection
 
+KEY_BYTES = 16
 # An id alone is not enough: after a restore it can belong to another view.
 _VIEW = np.dtype([("id", "<i8"), ("crc32", "<u4")])
 
@@ -24,7 +25,7 @@ class Summary:
     @property
     def key(self) -> bytes:
         """Its checksum, which so changes exactly when the object's views do."""
-        return sha256(self.mean_blob + self.views_blob).digest()[:16]
+        return sha256(self.mean_blob + self.views_blob).digest()[:KEY_BYTES]
 
     @property
     def count(self) -> int:
@@ -38,6 +39,16 @@ class Summary:
     def views(self) -> Array:
         """Each one's `id` and its features' `crc32`, in the order of their storing."""
         return np.frombuffer(self.views_blob, _VIEW)
+
+
+def joined(local: Summary, update: Summary) -> Summary:
+    """Two objects of one name as one. Views that both hold count once."""
+    more = update.views[~np.isin(update.views["crc32"], local.views["crc32"])]
+    means = np.array([local.mean, update.mean], np.float32)
+    total = np.array([local.count, len(more)], np.float32) @ means
+    length = np.linalg.norm(total)
+    mean = total / length if length else means[0]
+    return Summary(mean.astype(STORED).tobytes(), local.views_blob + more.tobytes())
 
 
 def stored_summary(db: "Connection", object_id: int, key: object) -> Summary | None:
@@ -55,7 +66,10 @@ def summary_of_views(db: "Connection", object_id: int) -> Summary | None:
         "SELECT id, features_crc32, features FROM views WHERE object_id = ? ORDER BY id",
         (object_id,),
     ).fetchall()
-    sizes = "SELECT view_count, feature_length FROM objects, encoder WHERE objects.id = ?"
+    sizes = (
+        "SELECT view_count, coalesce(own_feature_length, (SELECT feature_length FROM encoder)) "
+        "FROM objects WHERE id = ?"
+    )
     match db.execute(sizes, (object_id,)).fetchone():
         case (count, int(length)) if rows and count == len(rows):
             vectors = from_sound_blobs([row[1:] for row in rows], length)

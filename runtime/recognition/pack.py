@@ -1,6 +1,7 @@
 """A model pack: a folder with an encoder's graphs and the manifest that describes them."""
 
 import hashlib
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal, TypeVar
@@ -12,7 +13,9 @@ import numpy as np
 from ..crops import Crop
 from ..errors import FirstsightError
 from ..frames import Array
-from ..paths import models_dir
+from ..memory.releases import installed_releases
+from ..paths import home_dir, memory_path, models_dir
+from .orthographic.recipes import CLOUD_PACK
 
 DEFAULT_PACK = "dinov2-small"
 FORMAT_VERSION = 2
@@ -110,23 +113,23 @@ class Pack:
 
     def verify(self) -> None:
         for path in self.files:
-            self._verified(path)
+            self.verified(path)
 
     def graph_path(self, precision: Precision) -> Path:
         name = file_name(precision, self.manifest.graphs[precision].sha256)
-        return self._verified(self.folder / name)
+        return self.verified(self.folder / name)
 
     def head_path(self) -> Path:
-        return self._verified(self.folder / file_name("head", self.manifest.head.sha256))
+        return self.verified(self.folder / file_name("head", self.manifest.head.sha256))
 
     def reference_crop(self) -> Crop:
-        path = self._verified(self.folder / file_name("reference", self.manifest.reference.sha256))
+        path = self.verified(self.folder / file_name("reference", self.manifest.reference.sha256))
         try:
             return Crop.from_webp(path.read_bytes())
         except OSError as error:
             raise FirstsightError(f"{path} is not a WebP picture", REPAIR) from error
 
-    def _verified(self, path: Path) -> Path:
+    def verified(self, path: Path) -> Path:
         if not path.is_file():
             raise FirstsightError(f"the model pack {self.folder} lacks {path.name}", REPAIR)
         if sha256_of(path) != self.files[path]:
@@ -147,15 +150,59 @@ def sha256_of(path: Path) -> str:
     return digest.hexdigest()
 
 
-def installed_folders() -> list[Path]:
+def shared_folders() -> list[Path]:
     return sorted(manifest.parent for manifest in models_dir().glob(f"*/{MANIFEST_FILE}"))
 
 
+def received_packs_dir() -> Path:
+    """Packs that updates brought stay in the home, where they can harm no other."""
+    return home_dir() / "updates" / "packs"
+
+
+def received_folder(pack_id: str | None) -> Path | None:
+    found = (received_packs_dir() / pack_id).glob(f"*/{MANIFEST_FILE}") if pack_id else ()
+    return next((manifest.parent for manifest in found), None)
+
+
+def _folders_in_force() -> tuple[Path | None, Path | None]:
+    """The installed update's pack for pictures, and its pack for point clouds."""
+    with suppress(FirstsightError):  # whoever needs the memory reports its faults
+        for release in installed_releases(memory_path())[:1]:
+            return received_folder(release.pack_id), received_folder(release.cloud_pack_id)
+    return None, None
+
+
+def installed_folders() -> list[Path]:
+    """Of two with one name, the later counts: an update's goes before a shared one."""
+    return [*shared_folders(), *dict.fromkeys(filter(None, _folders_in_force()[::-1]))]
+
+
 def load_pack(choice: str | None = None) -> Pack:
-    """An installed pack by name, or a folder. None is the default pack, or the only one."""
-    installed = {folder.name: folder for folder in installed_folders()}
-    if choice is None and len(installed) == 1:
-        (choice,) = installed
+    """An installed pack by name, or a folder.
+
+    None is the installed update's pack, else the default one, else the only one.
+    """
+    if choice is None and (in_force := _folders_in_force()[0]):
+        return read_pack(in_force)
+    return choose_pack(choice, installed_folders())
+
+
+def pack_of_encoder(encoder_id: str) -> Pack | None:
+    """The pack that commands use if it has this encoder, else any installed one that has.
+
+    Every pack suits the empty id, which an empty memory has.
+    """
+    for choice in (None, *map(str, installed_folders() if encoder_id else ())):
+        with suppress(FirstsightError):
+            if encoder_id in ("", (pack := load_pack(choice)).manifest.encoder_id):
+                return pack
+    return None
+
+
+def choose_pack(choice: str | None, folders: list[Path]) -> Pack:
+    installed = {folder.name: folder for folder in folders}
+    if choice is None and len(only := installed.keys() - {CLOUD_PACK} or installed.keys()) == 1:
+        (choice,) = only
     name = DEFAULT_PACK if choice is None else choice
     if name in installed:
         return read_pack(installed[name])
@@ -168,7 +215,7 @@ def load_pack(choice: str | None = None) -> Pack:
         )
     raise FirstsightError(
         f"there is no model pack {name!r} in {models_dir()}",
-        "run: firstsight models export, or on a robot: firstsight models import FOLDER",
+        "run: firstsight models export, or on a robot: firstsight models import FOLDER or ota pull",
     )
 
 
@@ -185,7 +232,13 @@ def read_pack(folder: Path) -> Pack:
 
 def read_manifest(path: Path, kind: type[_Manifest], current: int, repair: str) -> _Manifest:
     with path.open("rb") as file:
-        text = file.read(_MAX_MANIFEST_BYTES)
+        return parse_manifest(file.read(_MAX_MANIFEST_BYTES), path, kind, current, repair)
+
+
+def parse_manifest(
+    text: bytes, path: Path, kind: type[_Manifest], current: int, repair: str
+) -> _Manifest:
+    """`path` is for the errors."""
     try:
         version = msgspec.json.decode(text, type=_Header).format_version
         if version > current:

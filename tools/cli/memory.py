@@ -38,18 +38,22 @@ def list_(as_json: JsonFlag = False) -> None:
 def show(
     name: _Name,
     export: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Write its crops and meshes to a new folder.")
+        Path | None, typer.Option(metavar="DIR", help="Write its evidence to a new folder.")
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """What is held for one object."""
     evidence = Memory(memory_path()).evidence(name)
     if export is not None:
-        _export(evidence, export)
+        export_evidence(evidence, export)
     entry, by_origin = evidence.entry, Counter(view.origin for view in evidence.views)
+    if withheld := entry.crops - len(evidence.views):
+        by_origin["camera"] += withheld
+    counts = [f"{n} {kind}" for kind, n in (*by_origin.items(), ("cloud", entry.clouds)) if n]
     value = {
         **entry.to_json(),
         "views_by_origin": by_origin,
+        "views_without_picture": withheld,
         "meshes": len(evidence.meshes),
         "encoder_id": evidence.encoder_id,
         "exported": None if export is None else str(export),
@@ -57,7 +61,7 @@ def show(
     lines = [
         f"name:     {_flagged(entry)}",
         f"origin:   {entry.origin}",
-        f"views:    {entry.views} ({', '.join(f'{n} {kind}' for kind, n in by_origin.items())})",
+        f"views:    {entry.views} ({', '.join(counts)})",
         f"meshes:   {len(evidence.meshes)}",
         f"encoder:  {evidence.encoder_id}",
         *([] if export is None else [f"exported: {export}"]),
@@ -86,7 +90,10 @@ def merge(name: _Name, into: _Name, as_json: JsonFlag = False) -> None:
 def forget(name: _Name, as_json: JsonFlag = False) -> None:
     """Remove an object, and erase its pictures from the file."""
     name = check_name(name)
-    wiped = Memory(memory_path()).forget(name)
+    memory = Memory(memory_path())
+    wiped = memory.forget(name)
+    if any(entry.name == name for entry in memory.entries()):
+        note("an update holds this name too, and its views stay")
     if not wiped:
         note("the file could not be rewritten, so fragments may remain in it until the next forget")
     report(as_json, {"forgotten": name, "wiped": wiped}, f"forgot {name}")
@@ -156,6 +163,7 @@ def reencode(model: ModelOption = None, as_json: JsonFlag = False) -> None:
 
 def _flagged(entry: Entry) -> str:
     flags = ["provisional"] * entry.is_provisional + ["partial"] * entry.is_partial
+    flags += [f"and {entry.update_views} views from an update"] * bool(entry.update_views)
     return f"{entry.name}  ({', '.join(flags)})" if flags else entry.name
 
 
@@ -163,8 +171,8 @@ def _words(totals: "Totals") -> str:
     return ", ".join(f"{what}: {number}" for what, number in asdict(totals).items())
 
 
-def _export(evidence: Evidence, folder: Path) -> None:
-    """Crops and meshes get a folder each, so that both are sources to learn from."""
+def export_evidence(evidence: Evidence, folder: Path) -> None:
+    """Crops, meshes and clouds get a folder each, so that all are sources to learn from."""
     from firstsight.runtime.capture.meshes import mesh_from_bytes, write_mesh
 
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
@@ -177,3 +185,26 @@ def _export(evidence: Evidence, folder: Path) -> None:
             mesh = mesh_from_bytes(content)
             ending = "ply" if mesh.texture_rgb is None else "glb"
             write_mesh(mesh, draft / "meshes" / f"{number}.{ending}")
+        for number, stored in enumerate(evidence.clouds, 1):
+            (draft / "clouds").mkdir(exist_ok=True)
+            (draft / "clouds" / f"{number}.ply").write_bytes(_cloud_ply(stored.content))
+
+
+def _cloud_ply(content: bytes) -> bytes:
+    """A stored cloud's records are a binary PLY's already."""
+    from firstsight.runtime.cloud import Cloud
+
+    try:
+        cloud = Cloud.from_bytes(content)
+    except ValueError as error:
+        raise damaged(memory_path(), f"a cloud is unreadable: {error}") from error
+    channels = () if cloud.colors_rgb is None else ("red", "green", "blue")
+    header = [
+        "ply",
+        "format binary_little_endian 1.0",
+        f"element vertex {len(cloud.points_m)}",
+        *(f"property float {axis}" for axis in "xyz"),
+        *(f"property uchar {channel}" for channel in channels),
+        "end_header\n",
+    ]
+    return "\n".join(header).encode() + content[1:]
