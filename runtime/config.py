@@ -68,6 +68,13 @@ class Learning(_Table, frozen=True):
     rendered_views: Annotated[int, Meta(ge=1, le=1000)] = 120
 
 
+class Updates(_Table, frozen=True):
+    source: Annotated[str, Meta(min_length=1)] | None = None  # else the paired workstation
+    poll: bool = True
+    every_s: Annotated[float, Meta(ge=1, le=30 * 86_400)] = 900.0
+    share_camera_crops: bool = False
+
+
 class Tcp(_Table, frozen=True):
     address: Annotated[str, Meta(min_length=1)]  # of the interface to listen on
     control_port: Port = 7461
@@ -85,6 +92,7 @@ class Config(_Table, frozen=True):
     recognition: Recognition = Recognition()
     clouds: CloudSettings = CloudSettings()
     learning: Learning = Learning()
+    updates: Updates = Updates()
     tcp: Tcp | None = None
 
 
@@ -96,6 +104,7 @@ _TABLES: dict[str, type[msgspec.Struct]] = {
     "recognition.": Recognition,
     "clouds.": CloudSettings,
     "learning.": Learning,
+    "updates.": Updates,
     "tcp.": Tcp,
 }
 
@@ -121,6 +130,9 @@ def load_config(path: Path | None = None, profiles: Sequence[str] = ()) -> Confi
     if source.partition(":")[0] != "realsense":
         # A service has no working folder that its user would think of.
         merged["camera"]["source"] = str(file.absolute().parent / Path(source).expanduser())
+    origin = own.get("updates", {}).get("source", "workstation")
+    if not re.match(r"workstation\Z|(?i:https?|file):", origin):
+        merged["updates"]["source"] = str(file.absolute().parent / Path(origin).expanduser())
     return _checked(merged, file)
 
 

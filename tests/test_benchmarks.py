@@ -6,7 +6,9 @@ from firstsight.runtime.capture.meshes import write_mesh
 from firstsight.tools.simulation.objects import generate_object
 
 
-@pytest.mark.parametrize("part", ["scanning", "recognition", "ranking", "learning", "service"])
+@pytest.mark.parametrize(
+    "part", ["scanning", "recognition", "ranking", "learning", "service", "updates"]
+)
 def test_each_race_has_right_outputs(firstsight, part):
     races = firstsight.json("bench", "speed", "--quick", "--only", part)
     assert races and all(race["is_right"] for race in races)

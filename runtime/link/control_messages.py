@@ -129,6 +129,19 @@ class Forget(_Request, frozen=True, tag="forget"):
     name: str
 
 
+class Update(_Request, frozen=True, tag="update"):
+    source: _Path | None = None
+    again: bool = False
+
+
+class Rollback(_Request, frozen=True, tag="rollback"):
+    pass
+
+
+class Offer(_Request, frozen=True, tag="offer"):
+    name: str
+
+
 class JobState(_Request, frozen=True, tag="job"):
     job: str
 
@@ -172,6 +185,9 @@ Request = (
     | Rename
     | Merge
     | Forget
+    | Update
+    | Rollback
+    | Offer
     | JobState
     | Pause
     | Resume

@@ -59,17 +59,22 @@ def opened(path: Path, flags: int = os.O_RDONLY) -> Iterator[int]:
         os.close(descriptor)
 
 
+def write_secret(path: Path, secret: bytes) -> None:
+    """The group can read it only where it could replace it anyway."""
+    with staged(path) as draft:
+        draft.write_bytes(secret)
+        draft.chmod(0o640 if path.parent.stat().st_mode & stat.S_IWGRP else 0o600)
+
+
 def own_keys(home: Path) -> KeyPair:
-    """Made on first use. The group can read it only where it could replace it anyway."""
+    """Made on first use."""
     path = link_dir(home) / "secret.key"
     if not path.exists():
         make_closed(path.parent)
         with opened(path.parent) as folder:
             fcntl.flock(folder, fcntl.LOCK_EX)  # two first users must end with the same key
             if not path.exists():
-                with staged(path) as draft:
-                    draft.write_text(KeyPair.new().secret + "\n")
-                    draft.chmod(0o640 if os.fstat(folder).st_mode & stat.S_IWGRP else 0o600)
+                write_secret(path, f"{KeyPair.new().secret}\n".encode())
     secret = path.read_text("utf-8-sig", errors="replace").strip()
     if not is_key(secret):
         raise FirstsightError(f"{path} holds no key", "restore it, or remove it and pair again")

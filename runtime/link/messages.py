@@ -83,6 +83,26 @@ class Cancel(Message):
     job: Digest
 
 
+class Get(Message):
+    """One file of the workstation's update repository."""
+
+    path: _Line
+
+
+class Offer(Message):
+    """The next part of an object for the operator to accept. An empty part asks how far it is."""
+
+    name: _Line
+    sha256: Digest
+    size_bytes: Annotated[int, msgspec.Meta(gt=0)]
+    offset: _Count = 0
+    part: bytes = b""
+
+
+class File(Message):
+    content: bytes | None  # None if there is no such file
+
+
 class Welcome(Message):
     robot: _Line  # the name that the workstation knows the asker by
     pack: _Word
@@ -107,8 +127,8 @@ class Refusal(Message):
         return Refused(self.code, self.cause, self.fix)
 
 
-Request = Hello | Join | Submit | Upload | Fetch | Cancel
-Reply = Welcome | Status | Refusal
+Request = Hello | Join | Submit | Upload | Fetch | Cancel | Get | Offer
+Reply = Welcome | Status | File | Refusal
 
 
 class Refused(FirstsightError):

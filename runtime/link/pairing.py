@@ -72,6 +72,12 @@ def paired_workstation(home: Path) -> Workstation | None:
     raise FirstsightError(f"{path} is damaged", PAIR_AGAIN)
 
 
+def required_workstation(home: Path) -> Workstation:
+    if (workstation := paired_workstation(home)) is None:
+        raise Refused("not_paired", "this robot has no workstation", "see: firstsight pair --help")
+    return workstation
+
+
 def unpair(home: Path) -> bool:
     """False if there was no workstation to forget."""
     was_paired = _record(home).exists()

@@ -5,7 +5,7 @@ import io
 import numpy as np
 from PIL import Image
 
-from ..crops import CROP_PIXELS, Crop
+from ..crops import CROP_PIXELS
 from ..errors import FirstsightError
 from ..limits import MESH_SIDE_RANGE_M
 from ..memory.store import Origin, View
@@ -32,28 +32,34 @@ def size_bytes(view: PackedView) -> int:
 
 
 def checked_render(sent: PackedView, feature_length: int) -> View:
-    """Nothing passes that the memory would refuse, or that would trip whoever reads it later."""
     try:
-        if size_bytes(sent) > _MAX_VIEW_BYTES:
-            raise ValueError(f"a view takes {size_bytes(sent)} bytes")
-        view = unpacked(sent, "render")
-        to_blob(view.features, feature_length)
-        if view.width_m is None or not 0 < view.width_m < _MAX_WIDTH_M:
-            raise ValueError(f"a view is {view.width_m} m wide")
-        _check_crop(view.crop_webp)
-        Description.from_bytes(view.patches, view.features, view.width_m)
-    except FirstsightError as error:
-        raise bad_reply(error.cause) from None
+        check_view(view := unpacked(sent, "render"), feature_length)
     except ValueError as error:
         raise bad_reply(str(error)) from None
     return view
 
 
+def check_view(view: View, feature_length: int, needs_picture: bool = True) -> None:
+    """Raises ValueError for what the memory would refuse, or would trip whoever reads it later."""
+    if (size := len(view.crop_webp) + view.features.nbytes + len(view.patches)) > _MAX_VIEW_BYTES:
+        raise ValueError(f"a view takes {size} bytes")
+    try:
+        to_blob(view.features, feature_length)
+    except FirstsightError as error:
+        raise ValueError(error.cause) from None
+    if view.origin == "render" if view.width_m is None else not 0 < view.width_m < _MAX_WIDTH_M:
+        raise ValueError(f"a view is {view.width_m} m wide")
+    if view.crop_webp or needs_picture:
+        _check_crop(view.crop_webp)
+    Description.from_bytes(view.patches, view.features, view.width_m)
+
+
 def _check_crop(webp: bytes) -> None:
     try:
         # The header first: a few bytes can stand for a huge picture.
-        is_right = Image.open(io.BytesIO(webp), formats=["WEBP"]).size == (CROP_PIXELS,) * 2
-        is_right = is_right and bool(Crop.from_webp(webp).mask.any())
+        image = Image.open(io.BytesIO(webp), formats=["WEBP"])
+        is_right = image.size == (CROP_PIXELS,) * 2
+        is_right = is_right and bool(np.asarray(image.convert("RGBA"))[..., 3].max() > 127)
     except (OSError, EOFError, Image.DecompressionBombError):
         is_right = False
     if not is_right:

@@ -76,6 +76,8 @@ class Commands:
                 return self._workers["gallery"].submit(partial(gallery.answer, robot, request))
             case ask.Rename() | ask.Merge() | ask.Forget():
                 return self._workers["memory"].submit(partial(self._change, request))
+            case ask.Update() | ask.Rollback() | ask.Offer():
+                return robot.updates.start(request)
         raise NotImplementedError(request)
 
     def _list(self) -> Json:
@@ -110,8 +112,12 @@ class Commands:
     def _teach(self, seen: Seen, sighted: Sighted, name: str, is_wrong: bool) -> Json:
         robot, track = self._robot, sighted.track
         crop, cloud = track.segment.crop(seen.frame), cloud_of(seen.frame, track.segment)
-        views = robot.knowledge.views_of([crop], [cloud])
-        result = robot.keeper.teach(track.id, sighted.answer.label, views, name, is_wrong)
+
+        def keep(encoder_id: str) -> Json:
+            views, label = robot.knowledge.views_of([crop], [cloud]), sighted.answer.label
+            return robot.keeper.teach(track.id, label, views, name, is_wrong, encoder_id)
+
+        result = robot.knowledge.across_packs(keep)
         robot.learner.failure = None  # the disk takes writes
         robot.sight.vouch(track, name)
         robot.learner.want(track.id)

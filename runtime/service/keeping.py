@@ -3,6 +3,7 @@
 import threading
 from collections import Counter
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from ..capture.mesh_bytes import mesh_from_bytes, mesh_to_bytes
 from ..config import Learning
@@ -32,11 +33,13 @@ class Keeper:
     def __init__(self, knowledge: Knowledge, renders: Renders, settings: Learning) -> None:
         self._knowledge, self._memory = knowledge, knowledge.memory
         self._renders, self._settings = renders, settings
-        self._encoder_id = knowledge.encoder.pack.manifest.encoder_id
         self._gifts: dict[int, _Gifts] = {}
         self._lock = threading.Lock()
 
     def keep(self, scan: Gathered, wish: Wish, track_id: int) -> Json:
+        return self._knowledge.across_packs(partial(self._keep, scan, wish, track_id))
+
+    def _keep(self, scan: Gathered, wish: Wish, track_id: int, encoder_id: str) -> Json:
         views = self._knowledge.views_of(scan.crops, scan.clouds)
         with self._lock:
             self._knowledge.refresh()
@@ -51,7 +54,7 @@ class Keeper:
             addition = Addition(
                 owner.name if owner else wish.name or "",
                 views,
-                self._encoder_id,
+                encoder_id,
                 [mesh_to_bytes(scan.mesh)] if scan.mesh else [],
                 is_partial=False if scan.is_whole else None if owner else True,
                 only_if_present=owner is not None,
@@ -71,6 +74,7 @@ class Keeper:
         views: list[View | CloudView],
         name: str,
         is_wrong: bool,
+        encoder_id: str | None = None,  # of the views, if the pack may have changed since
     ) -> Json:
         """A provisional label is this object's old name, unless it `is_wrong`."""
         with self._lock:
@@ -81,7 +85,8 @@ class Keeper:
             if is_same:
                 self._name_provisional(label, name, track_id)
             is_new = name not in entries and not is_same
-            addition = Addition(name, views, self._encoder_id, is_partial=is_new or None)
+            encoder_id = encoder_id or self._knowledge.encoder_id
+            addition = Addition(name, views, encoder_id, is_partial=is_new or None)
             self._memory.add_all([addition])
             if old and is_wrong and not is_same and old.name in gifts.digests:
                 self._memory.forget_views(old.name, gifts.digests.pop(old.name))

@@ -70,8 +70,8 @@ class Renders:
                 self._arrived.wait(_RETRY_S if self.failure else _LOOK_EVERY_S)
 
     def watch_link(self, stop: threading.Event) -> None:
-        manifest = self._knowledge.encoder.pack.manifest
         while not stop.is_set():
+            manifest = self._knowledge.encoder.pack.manifest
             state = link_state(self._outbox.home, (manifest.name, manifest.encoder_id))
             self.link = {**asdict(state), "checked": time.time()}
             stop.wait(_LINK_EVERY_S)
@@ -83,8 +83,10 @@ class Renders:
         knowledge = self._knowledge
         try:
             with suppress(Stopped, Taken):
-                finished = self._outbox.finish(
-                    job, knowledge.encoder, knowledge.memory, yield_to_scans, stop.is_set
+                finished = knowledge.across_packs(
+                    lambda _: self._outbox.finish(
+                        job, knowledge.encoder, knowledge.memory, yield_to_scans, stop.is_set
+                    )
                 )
                 self.failure = None
                 event = {"rendered_on": finished.rendered_on, "reason": finished.reason}

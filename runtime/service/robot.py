@@ -15,17 +15,18 @@ from ..link.messages import Refused
 from ..memory.store import Memory
 from ..paths import home_dir, memory_path
 from ..recognition.encoder import Encoder
-from ..recognition.pack import load_pack
 from .curiosity import Curiosity
 from .feed import Captured, Feed
 from .jobs import Jobs, Publish
 from .keeping import Keeper, full_words
 from .knowledge import Knowledge
 from .learner import Learner
+from .packs import pack_to_run
 from .poses import HeadPoses
 from .renders import Renders
 from .sight import Seen, Sight
 from .systemd import Watchdog
+from .updating import Updates, fetch_first_pack
 from .warming import warm_up
 
 _IDLE_S = 0.1
@@ -41,8 +42,9 @@ class Robot:
     ) -> None:
         self.config, self.publish, self._stop = config, publish, stop
         self.feed = Feed(config.camera, loop, stop)
-        pack, memory = load_pack(config.model), Memory(memory_path())
-        memory.require_encoder(pack.manifest.encoder_id)
+        fetch_first_pack(config)
+        memory = Memory(memory_path())
+        pack = pack_to_run(config, memory)
         self.knowledge = Knowledge(Encoder(pack, providers=config.providers), memory, config)
         warm_up(self.knowledge, config)
         self.poses = HeadPoses()
@@ -53,6 +55,7 @@ class Robot:
         self.learner = Learner(
             self.sight, self._curiosity, self.keeper, self.renders, jobs, publish, config
         )
+        self.updates = Updates(config, self.knowledge, jobs, publish, self.catch_up)
         self._seen: Seen | None = None
         self._failure: str | None = None
         self._done_s: deque[float] = deque(maxlen=2000)
@@ -72,6 +75,7 @@ class Robot:
             "scans": partial(self.learner.run, self._stop),
             "renders": partial(self.renders.run, self._stop),
             "link": partial(self.renders.watch_link, self._stop),
+            "updates": partial(self.updates.run, self._stop),
         }
 
     @property
@@ -126,6 +130,7 @@ class Robot:
             "scan": self.learner.status(),
             "queues": {"scan_frames": self.learner.waiting_frames, "renders": self.renders.waiting},
             "link": self.renders.link,
+            "updates": self.updates.status(),
         }
 
     def _is_stalled(self) -> bool:
@@ -151,13 +156,7 @@ class Robot:
         while not self._stop.is_set():
             self._turn_began_s = time.monotonic()
             try:
-                if self.feed.is_paused:
-                    self._stop.wait(_IDLE_S)
-                    self._idle()
-                elif captured := self.feed.take(_IDLE_S):
-                    self._step(captured)
-                else:
-                    self._idle()
+                self._turn()
                 self._failure = None
             except (FirstsightError, OSError) as error:
                 self._fail(error)
@@ -172,6 +171,29 @@ class Robot:
             with self._turned:
                 self._turns += 1
                 self._turned.notify_all()
+
+    def _turn(self) -> None:
+        captured = None
+        if self.feed.is_paused:
+            self._stop.wait(_IDLE_S)
+        else:
+            captured = self.feed.take(_IDLE_S)
+        work = partial(self._step, captured) if captured else self._idle
+        self._follow_packs()
+        try:
+            work()
+        except FirstsightError:
+            if not self.knowledge.is_behind():
+                raise
+            self._follow_packs()  # the switch fell within this frame
+            work()
+
+    def _follow_packs(self) -> None:
+        """A label's last view is of no use to another pack, so every track begins anew."""
+        if self.knowledge.follow_packs():
+            self.sight.interrupt()
+            if self.feed.state == "ended" and (seen := self._seen):
+                self._seen = self.sight.step(seen.frame, seen.time_s, seen.unix_s)
 
     def _step(self, captured: Captured) -> None:
         frame, is_live = captured.frame, self.feed.is_live

@@ -32,7 +32,9 @@ for module in (open_world, cloud_bench, on_the_job, endurance):
 _MeshFolder = Annotated[
     Path | None, typer.Argument(metavar="[DATA]", help="A folder of meshes, or of mesh folders.")
 ]
-_Part = Literal["scanning", "recognition", "ranking", "distances", "clouds", "learning", "service"]
+_Part = Literal[
+    "scanning", "recognition", "ranking", "distances", "clouds", "learning", "service", "updates"
+]
 _Frames = Annotated[int, typer.Option(min=12, max=1000, help="Frames in one turn.")]
 
 
@@ -93,6 +95,10 @@ def _timed(
     elif part == "learning":
         sizes = (20, 20, 1) if quick else ()
         yield from speed_learning.races(encoder, mesh or generate_object(0), *sizes)
+    elif part == "updates":
+        from ..bench import speed_updates
+
+        yield from speed_updates.measure(encoder, *((20, 3, 24) if quick else ()))
     else:
         yield from speed_service.measure(encoder, *((2.0, 40) if quick else ()))
 

@@ -9,7 +9,7 @@ import typer
 
 from firstsight.runtime.errors import FirstsightError
 
-from . import bench, doctor, memory, models, render, service, workstation
+from . import bench, doctor, memory, models, ota, render, service, workstation
 from .clouds import correct
 from .common import note
 from .console import console
@@ -30,7 +30,7 @@ for command in (demo, recognize, scan, learn, correct, record, console):
     app.command()(command)
 for module in (render, service, workstation, doctor):
     app.add_typer(module.app)
-for name, group in (("memory", memory), ("models", models), ("bench", bench)):
+for name, group in (("memory", memory), ("models", models), ("ota", ota), ("bench", bench)):
     app.add_typer(group.app, name=name)
 
 _EXTRA_OF_MODULE = {

@@ -72,8 +72,8 @@ def ctl(
         str,
         typer.Argument(
             help="status, recognize, snapshot, scan_start, scan_stop, scan_cancel, learn, teach, "
-            "correct, ask, list, browse, show, shape, explain, rename, merge, forget, job, "
-            "pause, resume or pose; or watch for events."
+            "correct, ask, list, browse, show, shape, explain, rename, merge, forget, update, "
+            "rollback, offer, job, pause, resume or pose; or watch for events."
         ),
     ],
     arguments: Annotated[
@@ -144,6 +144,9 @@ def _request(command: str, words: list[str]) -> "Request":
         )
     if not all(word == word.encode(errors="replace").decode() for word in words):
         raise FirstsightError("an argument is not text", "use UTF-8")
+    if command == "update" and fields.get("source", "workstation") != "workstation":
+        source = fields["source"]
+        fields["source"] = source if "://" in source else str(Path(source).absolute())
     for name in fields.keys() & {"at", "position_m", "quaternion_xyzw"}:
         fields[name] = fields[name].split(",")
     return request_of({**fields, "command": command}, strict=False)

@@ -38,10 +38,13 @@ def workstation(
     cluster: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Run the jobs on this Dask scheduler.")
     ] = None,
+    repository: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Serve these updates, not this home's own.")
+    ] = None,
     model: ModelOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Render and encode meshes for paired robots."""
+    """Render and encode meshes for paired robots, and serve them updates."""
     from firstsight.runtime.link.addresses import Address
     from firstsight.runtime.link.keys import robots
     from firstsight.runtime.recognition.pack import load_pack
@@ -80,7 +83,7 @@ def workstation(
     for number in signal.SIGINT, signal.SIGTERM:
         signal.signal(number, lambda *_: stop.set())
     with closing(backend):
-        server.Server(home, pack.manifest, backend).serve(address, stop, announce)
+        server.Server(home, pack.manifest, backend, repository).serve(address, stop, announce)
         notify("STOPPING=1")
 
 

@@ -19,6 +19,8 @@ from firstsight.runtime.link.security import Socket, secured_server, sender_key
 from firstsight.runtime.recognition.pack import Manifest
 from firstsight.runtime.service.systemd import Watchdog
 
+from ..publishing.inbox import Inbox
+from .fleet import Fleet
 from .jobs import Job, JobQueue
 
 _TICK_S = 0.25
@@ -40,11 +42,14 @@ class Backend(Protocol):
 
 
 class Server:
-    def __init__(self, home: Path, manifest: Manifest, backend: Backend) -> None:
+    def __init__(
+        self, home: Path, manifest: Manifest, backend: Backend, repository: Path | None = None
+    ) -> None:
         self._keys, self._robots, self._invited = own_keys(home), robots(home), invited(home)
         self._pack = manifest.name, manifest.encoder_id
         self._backend = backend
         self._queue = JobQueue()
+        self._fleet, self._inbox = Fleet(repository, log), Inbox(home)
 
     def serve(
         self, address: Address, stop: threading.Event, on_ready: Callable[[Address], None]
@@ -58,6 +63,7 @@ class Server:
             with secured_server(socket, self._keys, self._robots, self._invited):
                 bound = _bind(socket, address)
                 dispatcher.start()
+                threading.Thread(target=self._fleet.renew_until, args=(stop,), daemon=True).start()
                 on_ready(bound)
                 try:
                     self._answer_until(socket, stop)
@@ -105,6 +111,13 @@ class Server:
                 return self._queue.fetch(key, job, start)
             case messages.Cancel(job):
                 return self._queue.cancel(key, job)
+            case messages.Get(path):
+                return self._fleet.get(path)
+            case messages.Offer():
+                status = self._inbox.receive(robot, request)
+                if status.state == "done":
+                    log.info("%s: offers %r; see: firstsight ota offers", robot, request.name)
+                return status
             case messages.Join():
                 raise Refused("not_invited", "a robot cannot pair another", "use an invitation")
 

@@ -1,0 +1,1 @@
+"""The robot's side of signed updates: trust, downloads, installation and rollback."""
