@@ -25,7 +25,7 @@ from firstsight.runtime.link.control_sockets import CONTROL, local_socket
 from firstsight.runtime.recognition.pack import load_pack
 from firstsight.tools.bench.running import QVGA
 from firstsight.tools.console import handlers, server, table
-from firstsight.tools.console.access import COMMANDS, own_token
+from firstsight.tools.console.access import own_token
 from firstsight.tools.console.server import serving
 
 
@@ -103,20 +103,17 @@ def test_a_request_needs_the_token_the_origin_and_the_host(url, heard, caplog):
 def test_only_listed_and_well_formed_commands_reach_the_service(url, heard):
     for command in "learn", "pose", "nonsense", ["status"], None:
         assert post(url, {"command": command}) == (403, "not_allowed")
+    assert post(url, {"command": "update", "source": "repository"}) == (403, "not_allowed")
+    assert post(url, {"command": "teach", "name": "a", "sources": ["a.pcd"]}) == (
+        403,
+        "not_allowed",
+    )
     assert post(url, {"command": "rename", "name": 3}) == (200, "bad_request")
     assert b"bad_request" in fetch(url, body=b"\xff{")[2]
     assert fetch(url, body=b"", **{"Content-Length": str(server.MAX_BYTES + 1)})[0] == 400
     assert heard.empty()
     post(url, {"command": "rename", "name": "a", "new_name": "<ü>"})
     assert heard.get_nowait()[0] == ask.Rename("a", "<ü>")
-
-
-def test_no_listed_command_has_gained_a_field_that_could_be_a_path():
-    fields = {
-        name for c in COMMANDS & set(ask.COMMANDS) for name in ask.COMMANDS[c].__struct_fields__
-    }
-    names, pages = {"name", "new_name", "into", "search"}, {"offset", "limit", "index"}
-    assert fields == {"track", "job", "provisional", *names, *pages}
 
 
 def test_a_slow_request_holds_up_no_other_and_the_queue_is_bounded(url, heard, monkeypatch):

@@ -9,11 +9,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from fleets import Site
 from PIL import Image
 
 from firstsight.runtime.capture.mesh_bytes import mesh_to_bytes
 from firstsight.runtime.cloud import Cloud
 from firstsight.runtime.memory.store import Addition, CloudView, Memory
+from firstsight.runtime.paths import models_dir
 from firstsight.runtime.recognition.encoder import Encoder
 from firstsight.runtime.recognition.pack import load_pack
 from firstsight.runtime.recognition.views import encoded_view
@@ -47,7 +49,8 @@ def films(tmp_path_factory):
 @pytest.fixture(scope="module")
 def service(tmp_path_factory, films):
     home = tmp_path_factory.mktemp("home")
-    with running(home, "--source", films / "shown", "--loop", settings=SETTINGS) as service:
+    settings = f'{SETTINGS}updates.poll = false\nupdates.source = "{films}/publisher-repository"'
+    with running(home, "--source", films / "shown", "--loop", settings=settings) as service:
         yield service
 
 
@@ -333,3 +336,27 @@ def test_nothing_there_a_pause_and_failures_all_differ_and_all_pass(visit, servi
     page.route("**/control", freeze)
     expect(veil).to_contain_text("Not live")
     page.unroute_all(behavior="wait")
+
+
+def test_an_update_is_fetched_shown_and_rolled_back(visit, service, memory, films, lessons):
+    page = visit("Health")
+    expect(page.get_by_role("button", name="Update now")).to_be_disabled()
+    publisher, cone = Site(films / "publisher", models_dir()), lessons["cone"]
+    withheld = replace(lessons["can"].views[0], origin="camera")
+    publisher.memory.add_all([replace(cone, views=[withheld, *cone.views])])
+    publisher.init()
+    publisher.publish(with_packs=False)
+    Site(service.home, models_dir()).trust(publisher)
+    press(page, "Update now")
+    expect(page.get_by_text("Installed version 1")).to_be_visible()
+    page.get_by_role("link", name="Memory").click()
+    page.get_by_role("link", name="cone 2 views · from an update").click()
+    expect(page.locator("#pictures figcaption")).to_have_text(["render"])
+    expect(page.locator("#shape-facts")).to_contain_text("triangles")
+    expect(page.locator("#object-actions button")).to_have_count(0)
+    page.get_by_role("link", name="Health").click()
+    press(page, "Roll back")
+    assert names(memory) == ["can", "cone"]
+    press(page.get_by_role("dialog"), "Roll back")
+    expect(page.get_by_text("The update is removed")).to_be_visible()
+    assert names(memory) == ["can"]

@@ -8,6 +8,8 @@ from .database import Connection, damaged, reading
 from .rows import is_intact
 
 _OWN = "object_id IN (SELECT id FROM known WHERE name = ?)"
+# An update's camera views may come without pictures.
+_SHOWN = "(origin != 'camera' OR (SELECT length(webp) FROM crops WHERE view_id = id) IS NOT 0)"
 
 
 @dataclass(frozen=True)
@@ -18,22 +20,22 @@ class Picture:
 
 @dataclass(frozen=True)
 class Holdings:
-    origins: dict[str, int]  # of its crops
+    origins: dict[str, int]  # of its pictures
     meshes: int
     clouds: int
 
 
 def holdings(path: Path, name: str) -> Holdings:
     with reading(path) as db:
-        origins = db.execute(f"SELECT origin, count(*) FROM views WHERE {_OWN} GROUP BY 1", (name,))
+        count = f"SELECT origin, count(*) FROM views WHERE {_OWN} AND {_SHOWN} GROUP BY 1"
+        origins = db.execute(count, (name,))
         return Holdings(dict(origins), _count(db, "meshes", name), _count(db, "clouds", name))
 
 
 def pictures_of(path: Path, names: Sequence[str], offset: int, limit: int) -> list[list[Picture]]:
     """A page for each name: real pictures before renders, and in the order of storing."""
     find = (
-        f"SELECT id FROM views LEFT JOIN crops ON view_id = id WHERE {_OWN} "
-        "AND length(webp) IS NOT 0 "  # an update's camera views may come without pictures
+        f"SELECT id FROM views WHERE {_OWN} AND {_SHOWN} "
         "ORDER BY origin = 'render', id LIMIT ? OFFSET ?"
     )
     with reading(path) as db:

@@ -12,17 +12,24 @@ from urllib.parse import urlsplit
 
 from firstsight.runtime.errors import FirstsightError
 from firstsight.runtime.files import staged
+from firstsight.runtime.link.control_messages import Json
 from firstsight.runtime.memory.database import create_home
 
-# Nothing here takes a path or an address, and nothing moves the robot's idea of where it is.
-COMMANDS = frozenset(
-    {
-        *("status", "snapshot", "job", "browse", "show", "shape", "explain"),
-        *("teach", "correct", "rename", "merge", "forget"),
-        *("scan_start", "scan_stop", "scan_cancel", "pause", "resume", "update", "rollback"),
-    }
-)
-LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
+# Each with the fields that it may have. None is a path or an address, as `update`'s source is.
+_COMMANDS = {
+    **dict.fromkeys(("status", "snapshot", "pause", "resume"), ()),
+    **dict.fromkeys(("scan_stop", "scan_cancel", "update", "rollback"), ()),
+    **dict.fromkeys(("teach", "correct", "scan_start"), ("track", "name")),
+    "browse": ("search", "provisional", "offset", "limit"),
+    "show": ("name", "offset", "limit"),
+    "shape": ("name", "index"),
+    "explain": ("track",),
+    "rename": ("name", "new_name"),
+    "merge": ("name", "into"),
+    "forget": ("name",),
+    "job": ("job",),
+}
+_LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
 
 
 @dataclass(frozen=True)
@@ -40,9 +47,14 @@ class Access:
         return hmac.compare_digest(authorization.encode(), f"Bearer {self.token}".encode())
 
 
+def is_allowed(fields: Json) -> bool:
+    allowed = _COMMANDS.get(str(fields.get("command")))
+    return allowed is not None and fields.keys() <= {"command", *allowed}
+
+
 def own_names(more: Collection[str]) -> set[str]:
     machine = socket.gethostname()
-    return {name.lower() for name in (*LOOPBACK_NAMES, machine, f"{machine}.local", *more)}
+    return {name.lower() for name in (*_LOOPBACK_NAMES, machine, f"{machine}.local", *more)}
 
 
 def own_token(home: Path, renew: bool = False) -> str:

@@ -12,7 +12,7 @@ from firstsight.runtime.link.client import Client
 from firstsight.runtime.link.control_messages import Json, error_json, fields_of, request_of
 from firstsight.runtime.link.messages import Refused
 
-from .access import COMMANDS, Access
+from .access import Access, is_allowed
 
 MAX_WAITING = 32
 _POLLED, _POLL_TIMEOUT_S, _TIMEOUT_S = ("status", "snapshot"), 5.0, 60.0
@@ -113,10 +113,10 @@ class _Control(_Guarded):
             return
         try:
             fields = fields_of(self.request.body)
-            if str(fields.get("command")) in COMMANDS:
+            if is_allowed(fields):
                 self.reply({"ok": True, "result": await self.settings["relay"].ask(fields)})
             else:
                 fix = "use firstsight ctl on the robot"
-                self.refuse(403, Refused("not_allowed", "the console has no such command", fix))
+                self.refuse(403, Refused("not_allowed", "the console does not pass this on", fix))
         except (Refused, OSError) as error:
             self.refuse(200, error)  # as on the socket, "ok" tells

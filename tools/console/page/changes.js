@@ -12,7 +12,8 @@ export const lookUp = (name) =>
   });
 
 /** `changed` gets the object's new name, or null once it is gone. */
-export function changeButtons({ name, views, provisional }, changed) {
+export function changeButtons({ name, views, provisional, origin, update_views }, changed) {
+  if (origin === "update") return []; // only an update changes it
   const merge = (into) =>
     confirm({
       title: `Merge ${quoted(name)} into ${quoted(into)}?`,
@@ -47,10 +48,11 @@ export function changeButtons({ name, views, provisional }, changed) {
       act: async (into) => merge((await ask("show", { name: into, limit: 1 })).name),
     });
   const verb = provisional ? "Dismiss" : "Forget";
+  const outcome = update_views ? "The update's views stay." : "The robot will no longer know it.";
   const forget = () =>
     confirm({
       title: `${verb} ${quoted(name)}?`,
-      text: `The robot will no longer know it. This erases ${counted(views, "view")} for good.`,
+      text: `This erases ${counted(views, "view")} for good. ${outcome}`,
       verb,
       async act() {
         await ask("forget", { name });

@@ -73,8 +73,12 @@ export function askName({ act, own, value = "", ...question }) {
     timer = setTimeout(() => show(ask("browse", { search: input.value, limit: 7 })), 150);
   };
   input.oninput();
-  const name = () => input.value.normalize("NFC").trim();
-  const asked = dialog({ ...question, act: () => act(name()) }, input, offers);
+  async function named() {
+    const name = input.value.normalize("NFC").trim();
+    if (!name) throw new Error("the name is empty");
+    return act(name);
+  }
+  const asked = dialog({ ...question, act: named }, input, offers);
   input.select();
   return asked;
 }

@@ -6,13 +6,14 @@ import { $, Pager, capital, counted, crop, make, sync } from "./dom.js";
 
 export const linkTo = (name) => `#object/${encodeURIComponent(name)}`;
 
-export function factsOf({ views, clouds, provisional, partial, origin }) {
+export function factsOf({ views, clouds, provisional, partial, origin, update_views }) {
   const facts = [
     views > clouds && counted(views - clouds, "view"),
     clouds && counted(clouds, "cloud"),
     provisional && "unnamed",
     partial && "partly seen",
     origin === "update" && "from an update",
+    update_views && `${counted(update_views, "view")} from an update`,
   ];
   return facts.filter(Boolean).join(" · ");
 }

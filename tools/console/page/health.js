@@ -62,19 +62,39 @@ export function showHealth(status) {
   const update = (node, [, table]) => fill($("dl", node), rowsOf(table));
   sync($("#tables"), Object.entries(tables), ([title]) => title, card, update);
   $("#updates").hidden = !status?.updates;
-  if (status?.updates) fill($("#updates dl"), rowsOf(status.updates));
+  if (status?.updates) showUpdates(status.updates);
+}
+
+function showUpdates({ trusted, problem, highest, next_poll_s, ...rest }) {
+  const untrusted = "No publisher is trusted yet. On the robot, run: firstsight ota trust ROOT.json";
+  write($("#update-note"), problem ? capital(problem) : trusted ? "" : untrusted);
+  $("#update-note").className = problem ? "error" : "quiet";
+  const next_check = next_poll_s === null ? null : `in ${duration(next_poll_s)}`;
+  fill($("#updates dl"), trusted ? rowsOf({ ...rest, next_check }) : []);
+  $("#update").disabled = !trusted;
+  $("#rollback").disabled = !rest.version;
+}
+
+function tell({ state, version, highest }) {
+  const words = {
+    installed: `Installed version ${version}`,
+    up_to_date: `Version ${version} is the newest`,
+    held_back: `Version ${highest} was rolled back, so it is not installed again`,
+    rolled_back: version ? `Back at version ${version}` : "The update is removed",
+  };
+  toast(words[state] ?? capital(spoken(state)));
 }
 
 $("#update").onclick = async ({ target }) => {
   if (target.ariaBusy === "true") return;
   target.ariaBusy = "true";
-  await run("update").then(() => toast("The robot is up to date"), complain);
+  await run("update").then(tell, complain);
   target.ariaBusy = "false";
 };
 $("#rollback").onclick = () =>
   confirm({
     title: "Roll back the last update?",
-    text: "The objects of the update before it come back. What the robot learned itself stays.",
+    text: "The robot goes back to what it had before. What it learned itself stays.",
     verb: "Roll back",
-    act: () => run("rollback").then(() => toast("Rolled back")),
+    act: () => run("rollback").then(tell),
   });

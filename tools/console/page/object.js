@@ -41,14 +41,14 @@ const show = latest((object, error) => {
   $("#object-facts").className = error ? "error" : "quiet";
   write($("#object-facts"), error ? capital(error.message) : factsOf(object));
   if (error) return;
-  const crops = object.views - object.clouds;
+  const crops = Object.values(object.origins).reduce((sum, count) => sum + count, 0);
   if (!(picturePager.show(crops) && shapePager.show(object.shapes))) return load(name);
   const buttons = () => make("div.row", {}, changeButtons(object, changed));
   sync($("#object-actions"), [object], (each) => `${each.name}\n${factsOf(each)}`, buttons);
   sync($("#pictures"), object.pictures, (each) => each.crop_webp, figure);
   $("#views").hidden = !crops;
   $("#shape").hidden = !object.shapes;
-  const key = [object.views, object.shapes, shapePager.offset].join();
+  const key = [factsOf(object), object.shapes, shapePager.offset].join();
   if (object.shapes && key !== shapeKey) showShape(ask("shape", { name, index: shapePager.offset }));
   shapeKey = key; // a change to another object need not fetch this mesh again
 });
