@@ -54,20 +54,21 @@ def boxes(runs: Mapping[str, Sequence[Run]]) -> Figure:
 
 
 def curves(runs: Mapping[str, Sequence[Run]]) -> Figure:
-    """A line for each run; the protocol's accuracy only for the first."""
+    """A line for each run, and the accuracy of all runs together."""
     figure = Figure((14, 4.2), layout="constrained")
-    titles = "classes taught", "corrections", "protocol accuracy, first run"
-    classes, corrections, accuracy = (
-        figure.add_subplot(1, 3, place, xlabel="questions", ylabel=title)
-        for place, title in enumerate(titles, 1)
-    )
+    classes = figure.add_subplot(1, 3, 1, xlabel="questions", ylabel="classes taught")
+    corrections = figure.add_subplot(1, 3, 2, xlabel="questions", ylabel="corrections")
+    accuracy = figure.add_subplot(1, 3, 3, xlabel="classes taught", ylabel="accuracy")
     for number, (name, own) in enumerate(runs.items()):
         color = f"C{number}"
         for run in own:
             classes.plot(run.classes, color=color, alpha=0.4, linewidth=1)
             wrong = np.cumsum(np.logical_not(run.were_right))
             corrections.plot(wrong, color=color, alpha=0.4, linewidth=1)
-        accuracy.plot(own[0].protocol_accuracies, color=color, linewidth=1, label=name)
+        taught = np.concatenate([run.classes for run in own])
+        were_right = np.concatenate([run.were_right for run in own])
+        counts = np.unique(taught)
+        accuracy.plot(counts, [were_right[taught == n].mean() for n in counts], color, label=name)
     accuracy.axhline(PASS_MARK, color="black", linestyle=":", label="pass mark")
     figure.legend(loc="outside right upper", fontsize=8)
     return figure
