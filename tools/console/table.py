@@ -2,13 +2,15 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
 
 from firstsight.runtime.capture.meshes import write_mesh
 from firstsight.runtime.errors import FirstsightError
+from firstsight.runtime.link.control_messages import Json
+from firstsight.runtime.link.messages import Refused
 
 from ..bench.running import Running, film, running
 from ..simulation.camera import VGA, place
@@ -42,8 +44,14 @@ def simulated_table(
     say("Starting the service, and teaching it the can.")
     with running(home, "--source", source, "--loop", "--model", pack, settings=settings) as service:
         service.client.wait(service.client.learn("can", home / "can.glb"))
-        service.ask("scan_start", track=service.until(service.client.recognize)[-1].track)
+        service.until(lambda: _scan_rightmost(service))
         yield service
+
+
+def _scan_rightmost(service: Running) -> Json | None:
+    with suppress(Refused, IndexError):  # its track may break between the two requests
+        return service.ask("scan_start", track=service.client.recognize()[-1].track)
+    return None
 
 
 def keep_running(service: Running) -> None:
