@@ -73,6 +73,7 @@ def test_scan_writes_a_mesh_and_reports_lost_frames(firstsight, films, tmp_path)
     assert [state["frame"] for state in states if state["state"] == "lost"] == [gap.stem]
     assert (last["frames"], last["frames_tracked"]) == (24, 23) and last["coverage"] > 0.97
     assert last["size_m"] == pytest.approx(CAN.size_m, abs=0.004)
+    assert last["device"] in ("cpu", "cuda") and last["device_detail"]
     mesh = read_mesh(tmp_path / "can.ply")
     assert 0 < mesh.bounds_m[0, 2] < 0.004 and mesh.colors_rgb.std() > 20
 

@@ -14,6 +14,7 @@ from firstsight.runtime.errors import FirstsightError
 from firstsight.runtime.scanning import devices
 from firstsight.runtime.scanning.backend import CpuBackend
 from firstsight.runtime.scanning.scanner import Scanner
+from firstsight.runtime.scanning.scene import SceneScanner
 from firstsight.tools.doctor.checks import findings_of
 from firstsight.tools.simulation.camera import VGA, SimulatedCamera, orbit, place
 from firstsight.tools.simulation.objects import generate_object
@@ -154,3 +155,13 @@ def test_a_fault_at_any_step_gives_the_cpus_mesh_or_an_error(
     monkeypatch.setattr(devices, "_found", failing_gpu(step, calls))
     with pytest.raises(FirstsightError, match=r"the GPU failed during a scan .*ILLEGAL_ADDRESS"):
         scanned(frames)
+
+
+def test_a_scene_does_not_blame_an_object_for_the_gpu(frames, monkeypatch):
+    monkeypatch.setenv(devices.VARIABLE, "cuda")
+    monkeypatch.setattr(devices, "_found", failing_gpu("volume", 0))
+    scanner = SceneScanner()
+    for frame in frames:
+        scanner.add(frame)
+    with pytest.raises(FirstsightError, match="the GPU failed"):
+        list(scanner.objects())

@@ -21,6 +21,10 @@ _FIX = f"run: firstsight doctor scanning, or set {VARIABLE}=auto to let the CPU 
 _log = logging.getLogger(__name__)
 
 
+class GpuFailed(FirstsightError):
+    """No fault of the object or of how it was filmed."""
+
+
 @dataclass(frozen=True)
 class Device:
     name: str  # cpu or cuda
@@ -51,7 +55,7 @@ def give_up_gpu(error: Exception) -> Device:
     global _found
     cause = f"the GPU failed during a scan ({_in_a_line(error)})"
     if wanted_device() == "cuda":
-        raise FirstsightError(cause, _FIX) from error
+        raise GpuFailed(cause, _FIX) from error
     _log.warning("scanning on the CPU: %s", cause)
     _found = Device("cpu", cause)
     return _found

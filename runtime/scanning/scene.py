@@ -10,6 +10,7 @@ from ..errors import FirstsightError
 from ..frames import Array, Frame
 from ..geometry import shift, transform
 from ..perception.segmentation import Segment, segment
+from .devices import GpuFailed
 from .keyframes import Keyframe
 from .labels import vote_labels
 from .model import Model, Scan, voxel_size_m
@@ -75,6 +76,8 @@ class SceneScanner(Scanner):
             if len(scan.crops) < min(_MIN_VIEWS, scan.frames):
                 raise FirstsightError("the object was seldom seen whole", "film it from all round")
             return SceneObject(centre_m, scan)
+        except GpuFailed:
+            raise
         except FirstsightError as error:
             return SceneObject(centre_m, error)
 

@@ -2,6 +2,7 @@
 
 import cv2
 import numpy as np
+from numba.np.unsafe.ndarray import to_fixed_tuple
 from numpy import floor
 
 from ..errors import FirstsightError
@@ -71,7 +72,7 @@ class Volume:
             self.blocks,
             frame.depth_m.ravel(),
             cv2.cvtColor(frame.color_rgb, cv2.COLOR_RGB2RGBA).view(np.uint32).ravel(),
-            tuple(self.projection(frame, object_from_camera)),
+            self.projection(frame, object_from_camera),
             _F(1 / self.voxel_m),
             self.distance,
             self.weight,
@@ -97,36 +98,48 @@ def _touch_blocks(
     count: int,
 ) -> tuple[Array, int]:
     """The rows of the blocks within truncation of the points, and the new block count."""
+    m = to_fixed_tuple(blocks_from_camera, 12)
     is_touched = np.zeros(len(blocks), np.bool_)
     for point in range(len(surface_m)):
         x, y, z = surface_m[point, 0], surface_m[point, 1], surface_m[point, 2]
-        for behind_m in (-band_m, 0.0, band_m):
-            is_inside, block = block_behind(blocks_from_camera, x, y, z, behind_m, slots.shape)
+        for is_inside, block in blocks_round(m, x, y, z, band_m, slots.shape):
             if not is_inside:
                 continue
-            if slots[block] < 0:
+            index = np.uint64(block[0]), np.uint64(block[1]), np.uint64(block[2])
+            if slots[index] < 0:
                 if count == len(blocks):
                     continue
                 blocks[count, 0], blocks[count, 1], blocks[count, 2] = block
-                slots[block] = count
+                slots[index] = count
                 count += 1
-            is_touched[slots[block]] = True
+            is_touched[np.uint32(slots[index])] = True
     return np.flatnonzero(is_touched[:count]), count
 
 
 @inline
-def block_behind(
-    m: Array, x: float, y: float, z: float, behind_m: float, shape: tuple[int, ...]
+def blocks_round(
+    m: tuple[float, ...], x: float, y: float, z: float, band_m: float, shape: tuple[int, ...]
+) -> tuple[tuple[bool, tuple[int, int, int]], ...]:
+    """On a point's ray: the blocks at the band's near end, at the point, and at the far end."""
+    i = m[0] * x + m[1] * y + m[2] * z
+    j = m[4] * x + m[5] * y + m[6] * z
+    k = m[8] * x + m[9] * y + m[10] * z
+    near, far = Real(1) - band_m / z, Real(1) + band_m / z
+    return (
+        _block_at(i * near + m[3], j * near + m[7], k * near + m[11], shape),
+        _block_at(i + m[3], j + m[7], k + m[11], shape),
+        _block_at(i * far + m[3], j * far + m[7], k * far + m[11], shape),
+    )
+
+
+@inline
+def _block_at(
+    i: float, j: float, k: float, shape: tuple[int, ...]
 ) -> tuple[bool, tuple[int, int, int]]:
-    """Whether the grid reaches this much deeper on a point's ray, and the block there."""
-    along = Real(1) + behind_m / z
-    i = (m[0] * x + m[1] * y + m[2] * z) * along + m[3]
-    j = (m[4] * x + m[5] * y + m[6] * z) * along + m[7]
-    k = (m[8] * x + m[9] * y + m[10] * z) * along + m[11]
+    """Whether the grid reaches it, and its index."""
     a, b, c = Real(Whole(shape[0])), Real(Whole(shape[1])), Real(Whole(shape[2]))
-    if Real(0) <= i < a and Real(0) <= j < b and Real(0) <= k < c:
-        return True, (Whole(i), Whole(j), Whole(k))
-    return False, (Whole(0), Whole(0), Whole(0))
+    is_inside = Real(0) <= i < a and Real(0) <= j < b and Real(0) <= k < c
+    return is_inside, (Whole(i), Whole(j), Whole(k))
 
 
 @parallel_kernel
@@ -135,7 +148,7 @@ def _update_blocks(
     blocks: Array,
     depth_m: Array,
     color_rgba: Array,
-    projection: tuple[np.float32, ...],
+    projection: Array,
     voxels_per_m: np.float32,
     distance: Array,
     weight: Array,
@@ -153,11 +166,12 @@ def _update_blocks(
 
 
 @inline
-def _project(block: Array, projection: tuple[np.float32, ...], pixels: Array, z_m: Array) -> None:
+def _project(block: Array, projection: Array, pixels: Array, z_m: Array) -> None:
+    m = to_fixed_tuple(projection, 18)  # read once: the loop's writes could be to an array
     i0, j0, k0 = _F(block[0] * BLOCK), _F(block[1] * BLOCK), _F(block[2] * BLOCK)
     for n in range(BLOCK_VOXELS):
         i, j, k = i0 + _OFFSETS[0, n], j0 + _OFFSETS[1, n], k0 + _OFFSETS[2, n]
-        pixels[n], z_m[n] = project_voxel(projection, i, j, k)
+        pixels[n], z_m[n] = project_voxel(m, i, j, k)
 
 
 _OFFSETS = np.indices((BLOCK,) * 3, np.float32).reshape(3, -1)[::-1].copy()

@@ -12,7 +12,7 @@ from ..volume import (
     TRUNCATION_VOXELS,
     Volume,
     blend_voxel,
-    block_behind,
+    blocks_round,
     check_room,
     project_voxel,
 )
@@ -23,7 +23,7 @@ from .compiling import borrowed, device_kernel, groups_for
 _COUNT, _TOUCHED, _BLOCKS_FROM_CAMERA, _PROJECTION, _POINTS = 0, 1, 2, 14, 32
 _F = np.float32
 
-_block_behind, _project_voxel = borrowed(block_behind), borrowed(project_voxel)
+_blocks_round, _project_voxel = borrowed(blocks_round), borrowed(project_voxel)
 _blend_voxel = borrowed(blend_voxel)
 
 
@@ -138,8 +138,7 @@ def _touch(
     for point in range(cuda.grid(1), points, cuda.gridsize(1)):
         at = _POINTS + 3 * point
         x, y, z = floats[at], floats[at + 1], floats[at + 2]
-        for step in range(-1, 2):
-            is_inside, (i, j, k) = _block_behind(m, x, y, z, _F(np.int32(step)) * band_m, shape)
+        for is_inside, (i, j, k) in _blocks_round(m, x, y, z, band_m, shape):
             n = (i * shape[1] + j) * shape[2] + k
             if not is_inside or touched_by[n] == frame_number:
                 continue
