@@ -26,7 +26,8 @@ def is_rgbd_folder(folder: Path) -> bool:
     return any((folder / name).exists() for name in (*_COLOR_FOLDERS, "depth", "intrinsic.json"))
 
 
-def open_folder(folder: Path) -> Recording:
+def pairs_in(folder: Path) -> list[tuple[Path, Path]]:
+    """Each frame's colour and depth file."""
     colors = _images_in(folder, _COLOR_FOLDERS)
     depths = _images_in(folder, ("depth",))
     if len(colors) != len(depths):
@@ -35,6 +36,11 @@ def open_folder(folder: Path) -> Recording:
             "keep one depth image for each colour image",
         )
     _check_pairs(colors, depths)
+    return list(zip(colors, depths, strict=True))
+
+
+def open_folder(folder: Path) -> Recording:
+    colors, depths = zip(*pairs_in(folder), strict=True)
     intrinsics, units_per_m = read_calibration(folder / "intrinsic.json")
     _check_headers(colors[0], depths[0], intrinsics)
     poses = None

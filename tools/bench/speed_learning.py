@@ -16,6 +16,7 @@ import open3d
 
 from firstsight.export.encoders import load_encoder, recipe_named
 from firstsight.runtime.crops import CROP_PIXELS, Crop, cut_out
+from firstsight.runtime.frames import Array
 from firstsight.runtime.geometry import direction, inverse, look_at
 from firstsight.runtime.link.addresses import Address
 from firstsight.runtime.link.outbox import Finished, Outbox
@@ -27,17 +28,18 @@ from firstsight.runtime.pipeline import Lesson
 from firstsight.runtime.recognition.encoder import Encoder
 from firstsight.runtime.recognition.recognizer import Recognizer
 from firstsight.runtime.rendering.presets import RenderSettings
-from firstsight.runtime.rendering.raster import framing
+from firstsight.runtime.rendering.raster import UNLIT, Canvas, framing
 
 from ..simulation.objects import generate_object
 from .films import film_orbit
-from .races import Race
+from .races import Race, in_turn
 
 _NAME = "object"
 _STRANGER_SEED = 4
 _QUERIES = 6
 _TARGET_S = 10
 _LINK_TARGET = 0.91  # it adds under 10 %
+_CAMERA = framing(CROP_PIXELS, 1 / 4)
 _GOLDEN_ANGLE_RAD = np.pi * (3 - 5**0.5)
 
 
@@ -75,6 +77,28 @@ def races(
         is_right = places == ["workstation"] and len(here) == len(there) and cosine > 0.98
         work, peer = "mesh to memory through a workstation", "the robot alone"
         yield Race(work, peer, linked_ms, local_ms, _LINK_TARGET, is_right, checks)
+
+
+def rendering(mesh: Mesh, count: int = 450) -> Race:
+    """The same unlit crops. Light, scenery and a camera's faults have no peer."""
+    poses, casts = list(_all_round(mesh, count)), _ray_cast(mesh, count)
+    mine: list[Crop] = []
+    theirs: list[Crop] = []
+
+    def draw(index: int) -> Crop:
+        canvas = Canvas(_CAMERA)
+        return cut_out(canvas.color_rgb, canvas.draw(mesh, poses[index], UNLIT))
+
+    draw(0), next(_ray_cast(mesh, 1))  # loading is not timed
+    ours_ms, peer_ms = in_turn(
+        count, lambda index: mine.append(draw(index)), lambda _: theirs.append(next(casts))
+    )
+    pairs = list(zip(mine, theirs, strict=True))
+    overlap = median((a.mask & b.mask).sum() / (a.mask | b.mask).sum() for a, b in pairs)
+    levels = median(np.abs(a.color_rgb - b.color_rgb.astype(int))[a.mask].mean() for a, b in pairs)
+    checks = {"mask_overlap": round(float(overlap), 3), "color_levels": round(float(levels), 1)}
+    is_right = bool(overlap > 0.95 and levels < 15)
+    return Race("an unlit view", "Open3D's RaycastingScene", ours_ms, peer_ms, 1, is_right, checks)
 
 
 def _learn(
@@ -163,17 +187,22 @@ def _filmed(mesh: Mesh) -> list[Crop]:
     return [max(segment(frame), key=lambda s: s.mask.sum()).crop(frame) for frame in frames]
 
 
+def _all_round(mesh: Mesh, count: int) -> Iterator[Array]:
+    """`camera_from_mesh`, spread evenly."""
+    centre_m, radius_m = mesh.bounding_sphere_m
+    for index in range(count):
+        elevation_rad = np.arcsin(1 - 2 * (index + 0.5) / count)
+        eye_m = centre_m + 4 * radius_m * direction(index * _GOLDEN_ANGLE_RAD, elevation_rad)
+        yield inverse(look_at(eye_m, centre_m))
+
+
 def _ray_cast(mesh: Mesh, count: int) -> Iterator[Crop]:
     """Unlit views from all round, no larger than the encoder needs them."""
     scene = open3d.t.geometry.RaycastingScene(nthreads=len(os.sched_getaffinity(0)))
     scene.add_triangles(mesh.vertices_m, mesh.triangles.astype(np.uint32))
-    centre_m, radius_m = mesh.bounding_sphere_m
-    fx, fy, cx, cy = framing(CROP_PIXELS, 1 / 4).pinhole
-    pinhole = np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]])
-    for index in range(count):
-        elevation_rad = np.arcsin(1 - 2 * (index + 0.5) / count)
-        eye_m = centre_m + 4 * radius_m * direction(index * _GOLDEN_ANGLE_RAD, elevation_rad)
-        pose = inverse(look_at(eye_m, centre_m))
+    fx, fy, cx, cy = _CAMERA.pinhole
+    pinhole = np.array([[fx, 0, cx + 0.5], [0, fy, cy + 0.5], [0, 0, 1]])  # from pixels' corners
+    for pose in _all_round(mesh, count):
         hits = scene.cast_rays(scene.create_rays_pinhole(pinhole, pose, CROP_PIXELS, CROP_PIXELS))
         mask = np.isfinite(hits["t_hit"].numpy())
         corners = mesh.triangles[hits["primitive_ids"].numpy()[mask]]

@@ -12,18 +12,14 @@ from firstsight.runtime.capture.folder import write_folder
 from firstsight.runtime.capture.meshes import write_mesh
 from firstsight.runtime.geometry import UP, inverse, project, transform, turn_about
 from firstsight.runtime.link.control_messages import Json
-from firstsight.runtime.memory.store import Memory
-from firstsight.runtime.pipeline import Lesson, store
 from firstsight.runtime.recognition.encoder import Encoder
-from firstsight.runtime.rendering.presets import RenderSettings
 
 from ..simulation.camera import VGA, Placed, SimulatedCamera, orbit, place
 from ..simulation.objects import generate_object
 from .races import figure_row
 from .running import HEAD, Running, film, running
+from .tables import six_objects, teach
 
-_SPOTS_M = [(-0.2, 0.14), (0.0, 0.2), (0.2, 0.14), (-0.16, -0.06), (0.0, -0.09), (0.16, -0.06)]
-_SEEDS = (0, 2, 5, 1, 3, 4)  # the tall ones stand at the back
 _SWAY_FRAMES, _SWAY_RAD = 60, np.radians(6)
 _AWAY_FRAMES = 24  # long enough for a track to be given up
 _ORBIT_FRAMES = 150
@@ -31,16 +27,10 @@ _ORBIT_FRAMES = 150
 
 def measure(encoder: Encoder, seconds: float = 10.0, views: int = 120) -> Iterator[dict[str, Any]]:
     """Rows of `work`, `figure`, `unit`, `target`, `is_met`, `checks` and `is_right`."""
-    table = {
-        f"thing-{seed}": place(generate_object(seed), *spot_m)
-        for seed, spot_m in zip(_SEEDS, _SPOTS_M, strict=True)
-    }
-    lessons = {name: Lesson(encoder, settings=RenderSettings(views=views)) for name in table}
-    for name, lesson in lessons.items():
-        lesson.add(table[name].mesh)
+    table = six_objects()
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
-        store(Memory(folder / "home" / "memory.db"), lessons)
+        teach(folder / "home", encoder, table, views)
         bench = _Bench(folder, encoder.pack.folder, table, seconds)
         yield from bench.recognising()
         yield from bench.new_object()

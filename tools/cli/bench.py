@@ -8,7 +8,7 @@ import typer
 
 from firstsight.runtime.errors import FirstsightError
 
-from . import cloud_bench, endurance, on_the_job, open_world
+from . import cloud_bench, endurance, on_the_job, open_world, scale
 from .common import (
     JsonFlag,
     ModelOption,
@@ -26,14 +26,24 @@ if TYPE_CHECKING:
     from ..bench.races import Race
 
 app = typer.Typer(help="Measure Firstsight beside its peers.", no_args_is_help=True)
-for module in (open_world, cloud_bench, on_the_job, endurance):
+for module in (open_world, cloud_bench, on_the_job, endurance, scale):
     app.add_typer(module.app)
 
 _MeshFolder = Annotated[
     Path | None, typer.Argument(metavar="[DATA]", help="A folder of meshes, or of mesh folders.")
 ]
 _Part = Literal[
-    "scanning", "recognition", "ranking", "distances", "clouds", "learning", "service", "updates"
+    "scanning",
+    "segmenting",
+    "rendering",
+    "recognition",
+    "video",
+    "ranking",
+    "distances",
+    "clouds",
+    "learning",
+    "service",
+    "updates",
 ]
 _Frames = Annotated[int, typer.Option(min=12, max=1000, help="Frames in one turn.")]
 
@@ -45,6 +55,9 @@ def speed(
     ] = None,
     only: Annotated[_Part | None, typer.Option(help="Run this part alone.")] = None,
     frames: _Frames = 180,
+    video: Annotated[
+        list[Path] | None, typer.Option(metavar="DIR", help="Also recognise this RGB-D folder.")
+    ] = None,
     quick: Annotated[
         bool, typer.Option("--quick", help="Small jobs, to check the outputs; ignore the times.")
     ] = False,
@@ -56,7 +69,7 @@ def speed(
 
     encoder, given, wrong = open_encoder(model), open_mesh(str(mesh)) if mesh else None, []
     for part in [only] if only else get_args(_Part):
-        for result in _timed(part, encoder, given, frames, quick):
+        for result in _timed(part, encoder, given, frames, video or [], quick):
             row = result.row() if isinstance(result, Race) else result
             verdict = f"target {row['target']:g} {'met' if row['is_met'] else 'MISSED'}"
             lines = [
@@ -73,15 +86,35 @@ def speed(
 
 
 def _timed(
-    part: _Part, encoder: "Encoder", mesh: "Mesh | None", frames: int, quick: bool
+    part: _Part,
+    encoder: "Encoder",
+    mesh: "Mesh | None",
+    frames: int,
+    videos: list[Path],
+    quick: bool,
 ) -> "Iterator[Race | dict[str, Any]]":
-    from ..bench import speed, speed_distances, speed_learning, speed_ranker, speed_service
+    from ..bench import (
+        speed,
+        speed_distances,
+        speed_learning,
+        speed_ranker,
+        speed_segmenting,
+        speed_service,
+        speed_video,
+    )
+    from ..simulation.camera import VGA
     from ..simulation.objects import generate_object
 
     if part == "scanning":
         yield from speed.scanning(mesh, frames)
     elif part == "recognition":
         yield speed.crop_to_answer(encoder)
+    elif part == "segmenting":
+        yield speed_segmenting.race(12 if quick else 100)
+    elif part == "rendering":
+        yield speed_learning.rendering(mesh or generate_object(1), 10 if quick else 450)
+    elif part == "video":
+        yield from speed_video.measure(encoder, videos, *((12, 16, [VGA]) if quick else ()))
     elif part == "ranking":
         length = encoder.pack.manifest.feature_length
         yield from speed_ranker.races((20,) if quick else (100, 1000), length=length)

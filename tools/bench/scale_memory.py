@@ -1,0 +1,139 @@
+"""The commands and control requests on a memory of many objects."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+from PIL import Image
+
+from firstsight.runtime.link.control_messages import Json
+from firstsight.runtime.memory.store import Addition, Memory
+from firstsight.runtime.pipeline import rendered_views
+from firstsight.runtime.recognition.encoder import Encoder
+from firstsight.runtime.rendering.presets import RenderSettings
+
+from ..simulation.camera import VGA, place
+from ..simulation.objects import generate_object
+from .processes import cost_of
+from .running import Running, film, running
+from .scale import Figure, Figures
+from .tables import teach
+
+VIEWS = 3  # of each generated object: 10,000 of them take about 500 MB
+_BATCH = 500
+_REPEATS = 9
+
+
+def measure(folder: Path, encoder: Encoder, views: int, count: int) -> Figures:
+    home, can = folder / f"memory-{count}", place(generate_object(1))
+    teach(home, encoder, {"can": can}, views)
+    _fill(Memory(home / "memory.db"), encoder, count - 1)
+    source = film(home / "film", [([can], 30)], VGA)
+    Image.fromarray(np.asarray(generate_object(2).texture_rgb)).save(photo := home / "photo.jpg")
+    yield from _service(home, encoder, source, photo, count)
+    yield from _commands(home, encoder, source, photo, count)
+
+
+def _fill(memory: Memory, encoder: Encoder, count: int) -> None:
+    """Real crops and patches, for their size, with vectors that differ from object to object."""
+    views = list(rendered_views(encoder, generate_object(0), RenderSettings(views=VIEWS)))
+    rng, encoder_id = np.random.default_rng(0), encoder.pack.manifest.encoder_id
+
+    def addition(number: int) -> Addition:
+        features = [view.features for view in views] + rng.normal(0, 0.04, len(views[0].features))
+        features /= np.linalg.norm(features, axis=1, keepdims=True)
+        own = [replace(view, features=row) for view, row in zip(views, features, strict=True)]
+        return Addition(str(number), own, encoder_id)
+
+    for start in range(0, count, _BATCH):
+        memory.add_all([*map(addition, range(start, min(start + _BATCH, count)))])
+
+
+def _commands(home: Path, encoder: Encoder, source: Path, photo: Path, count: int) -> Figures:
+    def run(is_right: Callable[[list[Json]], object], *arguments: object) -> Figure:
+        cost = cost_of(home, *arguments, "--json")
+        return Figure.of(cost, is_right(cost.lines))
+
+    def gives(key: str, value: object, *arguments: object) -> Figure:
+        return run(lambda lines: lines[0][key] == value, *arguments)
+
+    model, copy = ("--model", encoder.pack.folder), home / "copy.db"
+    cost = cost_of(home, "--help")
+    yield "--help", Figure.of(cost, "recognize" in cost.printed)
+    yield "memory list", run(lambda lines: len(lines) == count, "memory", "list")
+    yield "memory check", gives("objects", count, "memory", "check")
+    yield "memory backup", gives("objects", count, "memory", "backup", copy)
+    yield "memory show", gives("views", VIEWS, "memory", "show", 5)
+    yield "memory rename", gives("name", "five", "memory", "rename", 5, "five")
+    yield "memory merge", gives("name", "7", "memory", "merge", 6, 7)
+    yield "memory forget", gives("wiped", True, "memory", "forget", 8)
+    yield "learn PHOTO", gives("views", 1, "learn", "print", photo, *model)
+    first_frame = "recognize", source, "--frames", 1, *model
+    yield "recognize FRAME", run(lambda lines: _shows(lines[0], "can"), *first_frame)
+    yield "memory restore", gives("objects", count, "memory", "restore", copy)
+    for file in home.glob("*.db*"):
+        file.unlink()
+
+
+def _service(home: Path, encoder: Encoder, source: Path, photo: Path, count: int) -> Figures:
+    """It leaves as many objects as it found."""
+    options = "--model", encoder.pack.folder, "--loop", "--source", source
+    settings = 'auto_learn = false\ncamera.replay = "live"'
+    with running(home, *options, settings=settings):
+        pass  # compiles the kernels, if they are not in the cache
+    began_s = time.perf_counter()
+    with running(home, *options, settings=settings) as service:
+        first = service.event("objects")
+        start_s, is_right = time.perf_counter() - began_s, _shows(first, "can")
+        yield "run, to the first label", Figure(start_s, service.resident_mb(), is_right)
+
+        def ask(is_right: Callable[[Json], object], command: str, **fields: object) -> Figures:
+            yield f"ctl {command}", _timed(service, is_right, command, **fields)
+
+        def read(is_right: Callable[[Json], object], command: str, **fields: object) -> Figures:
+            figures = [_timed(service, is_right, command, **fields) for _ in range(_REPEATS)]
+            are_right = all(figure.is_right for figure in figures)
+            yield f"ctl {command}", Figure(median(f.seconds for f in figures), None, are_right)
+
+        track, pose = first["objects"][0]["track"], {"quaternion_xyzw": (0, 0, 0, 1)}
+        yield from read(lambda result: result["ready"], "status")
+        yield from read(lambda result: _shows(result, "can"), "recognize")
+        yield from read(lambda result: result["color_jpeg"], "snapshot")
+        yield from read(lambda result: len(result["objects"]) == count, "list")
+        yield from read(lambda result: result["total"] == 1, "browse", search="can")
+        yield from read(lambda result: result["pictures"], "show", name="can")
+        yield from read(lambda result: result["kind"] == "mesh", "shape", name="can")
+        yield from read(lambda result: result["candidates"], "explain", track=track)
+        list(service.events())
+        yield from ask(lambda result: result["name"] == "can", "teach", track=track, name="can")
+        yield from ask(lambda result: result["name"] == "tin", "correct", track=track, name="tin")
+        yield from ask(lambda result: result["name"] == "one", "rename", name="1", new_name="one")
+        yield from ask(lambda result: result["views"] >= VIEWS, "merge", name="2", into="3")
+        yield from ask(lambda result: result["views"] == 1, "learn", name="x", sources=[str(photo)])
+        yield from ask(lambda result: result["wiped"], "forget", name="tin")
+        times_s = [event["time"] for topic, event in service.events(0.5) if topic == "objects"]
+        gap_s = max(later - earlier for earlier, later in pairwise(times_s))
+        yield "longest gap between frames meanwhile", Figure(gap_s, service.resident_mb(), True)
+        yield from ask(lambda result: result == {}, "pose", position_m=(0, 0, 0), **pose)
+        yield from ask(lambda result: result["paused"], "pause")
+        yield from ask(lambda result: not result["paused"], "resume")
+
+
+def _timed(
+    service: Running, is_right: Callable[[Json], object], command: str, **fields: object
+) -> Figure:
+    """A job's time is to its end."""
+    began_s = time.perf_counter()
+    result = service.ask(command, **fields)
+    if job := result.get("job"):
+        service.until(lambda: service.ask("job", job=job)["state"] in ("done", "failed"), 0.005)
+        result = service.client.wait(job)["result"]
+    return Figure(time.perf_counter() - began_s, None, bool(is_right(result)))
+
+
+def _shows(line: Json, name: str) -> bool:
+    return [found["label"] for found in line["objects"]] == [name]
