@@ -244,8 +244,8 @@ def test_content_that_explodes(fleet):
 
     def multiplying(chunks):
         blob = chunks.put_index({})
-        for _ in range(12):
-            blob = chunks.put(msgspec.msgpack.encode(Node({}, [blob] * 16)))
+        for _ in range(20):
+            blob = chunks.put(msgspec.msgpack.encode(Node({}, [blob] * 4)))
         return blob
 
     publisher.sign({}, index=multiplying)

@@ -13,6 +13,7 @@ from fleets import Site, picture, small_fleet, tiny_pack
 
 from firstsight.runtime.capture.mesh_bytes import mesh_to_bytes
 from firstsight.runtime.cloud import Cloud
+from firstsight.runtime.config import Config
 from firstsight.runtime.crops import Crop
 from firstsight.runtime.errors import FirstsightError
 from firstsight.runtime.memory import browsing, clouds
@@ -25,7 +26,8 @@ from firstsight.runtime.recognition.encoder import Encoder
 from firstsight.runtime.recognition.pack import load_pack
 from firstsight.runtime.recognition.recognizer import Recognizer
 from firstsight.runtime.recognition.views import encoded_view
-from firstsight.runtime.updates import installer, selftest
+from firstsight.runtime.service.updating import before_warming
+from firstsight.runtime.updates import installer, selftest, state
 from firstsight.runtime.updates.switching import Host
 from firstsight.runtime.updates.trust import trust
 from firstsight.tools.simulation.objects import generate_object
@@ -111,6 +113,19 @@ def test_a_version_that_fails_its_self_test_rolls_back_by_itself(fleet, monkeypa
     assert robot.labels("mug", "can", "box") == ["mug", None, "box"]
     assert robot.pull(publisher)["state"] == "held_back"
     assert robot.rollback()["version"] == 0  # the way back that it had before is still there
+
+
+def test_a_version_that_a_crash_left_untested_is_tested_at_the_next_start(fleet, monkeypatch):
+    publisher, robot = fleet
+    publisher.publish()
+    monkeypatch.setattr(selftest, "check_memory", lambda *_: sys.exit())
+    with pytest.raises(SystemExit):
+        robot.pull(publisher)
+    assert robot.status()["version"] == 2
+    monkeypatch.setattr(selftest, "check_memory", lambda *_: 1 / 0)
+    with robot.here():
+        before_warming(Config())
+    assert (robot.status()["version"], robot.labels("mug")) == (1, ["mug"])
 
 
 def test_only_what_is_lacking_is_downloaded(fleet):
@@ -371,7 +386,8 @@ def test_the_root_key_may_be_kept_elsewhere(fleet):
     assert robot.pull(publisher)["version"] == 2
 
 
-def test_two_pulls_do_not_run_at_once(fleet):
+def test_two_pulls_do_not_run_at_once(fleet, monkeypatch):
+    monkeypatch.setattr(state, "LOCK_WAIT_S", 0.1)
     publisher, robot = fleet
     publisher.learn("can")
     publisher.publish()

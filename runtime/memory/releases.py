@@ -22,6 +22,7 @@ from .records import CloudView, View
 _KEPT = 2
 _BATCH = 32  # views or clouds in one transaction: about half a megabyte
 _MAX_REST_S = 0.025  # how often SQLite lets a waiting reader try, at first
+_IS_UNUSED = "origin = 'update' AND id NOT IN (SELECT object_id FROM release_objects)"
 _COLUMNS = "version, content_id, encoder_id, pack_id, cloud_pack_id, is_tested"
 
 
@@ -171,10 +172,7 @@ def confirm(path: Path) -> None:
 def sweep(path: Path, wanted: frozenset[str] = frozenset()) -> None:
     """Remove the objects that no release names, unless their content is `wanted` soon."""
     with reading(path) as db:
-        unused = db.execute(
-            "SELECT id, name FROM objects WHERE origin = 'update' "
-            "AND id NOT IN (SELECT object_id FROM release_objects)"
-        ).fetchall()
+        unused = db.execute(f"SELECT id, name FROM objects WHERE {_IS_UNUSED}").fetchall()
     for object_id in (object_id for object_id, name in unused if name not in wanted):
         while _shrink(path, object_id):
             pass
@@ -183,9 +181,12 @@ def sweep(path: Path, wanted: frozenset[str] = frozenset()) -> None:
 def _shrink(path: Path, object_id: int) -> bool:
     """False once the object is gone."""
     with _briefly(path) as db:
-        db.execute(
-            "UPDATE objects SET is_incomplete = 1, summary_key = NULL WHERE id = ?", (object_id,)
-        )
+        if not db.execute(
+            "UPDATE objects SET is_incomplete = 1, summary_key = NULL "
+            f"WHERE id = ? AND {_IS_UNUSED}",  # a restore may have given the id to another
+            (object_id,),
+        ).rowcount:
+            return False
         for table in ("views", "clouds"):
             some = f"SELECT id FROM {table} WHERE object_id = ? LIMIT {_BATCH}"
             if db.execute(f"DELETE FROM {table} WHERE id IN ({some})", (object_id,)).rowcount:

@@ -26,7 +26,7 @@ from .poses import HeadPoses
 from .renders import Renders
 from .sight import Seen, Sight
 from .systemd import Watchdog
-from .updating import Updates, fetch_first_pack
+from .updating import Updates, before_warming
 from .warming import warm_up
 
 _IDLE_S = 0.1
@@ -42,7 +42,7 @@ class Robot:
     ) -> None:
         self.config, self.publish, self._stop = config, publish, stop
         self.feed = Feed(config.camera, loop, stop)
-        fetch_first_pack(config)
+        before_warming(config)
         memory = Memory(memory_path())
         pack = pack_to_run(config, memory)
         self.knowledge = Knowledge(Encoder(pack, providers=config.providers), memory, config)

@@ -48,10 +48,15 @@ def polled_source(config: Config) -> str | None:
     return None
 
 
-def fetch_first_pack(config: Config) -> None:
-    """A new robot that has only been told whom to trust."""
+def before_warming(config: Config) -> None:
+    """Finish what a crash cut short, and give a new robot its first pack."""
+    host = Host(partial(Encoder, providers=config.providers), _log.info)
+    try:
+        installer.finish_interrupted(host)
+    except FirstsightError as error:
+        _log.warning("warning: %s", error)
     if not (config.model or installed_folders()) and (source := polled_source(config)):
-        installer.pull(source, Host(partial(Encoder, providers=config.providers), _log.info))
+        installer.pull(source, host)
 
 
 class Updates:

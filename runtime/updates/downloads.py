@@ -1,7 +1,6 @@
 """Fetching what a release names, chunk by chunk. What is here already is not fetched again."""
 
 import os
-from collections.abc import Callable
 from hashlib import sha256
 from pathlib import Path
 
@@ -28,8 +27,8 @@ _MAX_INDEX_BYTES = 16 * 2**20
 class Downloads:
     """Nothing is synced, since every file is checked again whenever it is used."""
 
-    def __init__(self, source: Source, check: Callable[[], None]) -> None:
-        self._source, self._check = source, check
+    def __init__(self, source: Source) -> None:
+        self._source = source
         self._folder = updates_dir() / "downloads"
         self._folder.mkdir(exist_ok=True)
         self._kept: set[str] = set()
@@ -39,7 +38,6 @@ class Downloads:
         path = self._folder / blob.id
         with os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT, 0o666), "r+b") as file:
             for number, digest in enumerate(blob.chunks):
-                self._check()
                 size_bytes = min(CHUNK_BYTES, blob.size_bytes - number * CHUNK_BYTES)
                 if sha256(file.read(size_bytes)).digest() != digest:
                     file.seek(number * CHUNK_BYTES)

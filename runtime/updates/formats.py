@@ -22,7 +22,7 @@ MAX_METADATA_BYTES = 2**16
 MAX_OBJECTS = 10_000
 MAX_OBJECT_BYTES = 128 * 2**20
 MAX_PACK_FILE_BYTES = 2 * 2**30
-FAN_OUT = 16
+FAN_OUT = 4
 REPUBLISH = "correct it where updates are published, and publish again"
 
 _PATHS = re.compile(

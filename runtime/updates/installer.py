@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..errors import FirstsightError
-from ..link.messages import Refused
+from ..link.messages import Refused, printable
 from ..link.pairing import paired_workstation
 from ..memory import integrity, releases
 from ..memory.releases import Installed
@@ -46,8 +46,9 @@ def pull(source_text: str, host: Host, again: bool = False) -> Outcome:
             with suppress(FirstsightError, OSError):
                 _note_failure(error)
             raise
+        name = printable(source.name)
         with suppress(FirstsightError, OSError):  # the update stands, and the next pull tidies up
-            change_state(source=source.name, checked=utc_text(time.time()), problem=None)
+            change_state(source=name, checked=utc_text(time.time()), problem=None)
             switching.sweep()
     seconds = round(time.monotonic() - began_s, 2)
     return {**_standing(), **outcome, "downloaded_bytes": source.received_bytes, "seconds": seconds}
@@ -60,6 +61,13 @@ def rollback(host: Host) -> Outcome:
         with suppress(FirstsightError, OSError):
             switching.sweep()
     return {**_standing(), "state": "rolled_back", "rolled_back": undone}
+
+
+def finish_interrupted(host: Host) -> None:
+    """Test a version that a crash left in force before its test."""
+    if any(not each.is_tested for each in releases.installed_releases(memory_path())[:1]):
+        with alone_in(updates_dir()):
+            switching.confirm(host)
 
 
 def leave() -> None:
@@ -99,7 +107,7 @@ def _note_failure(error: Exception) -> None:
     except Refused:
         shutil.rmtree(updates_dir() / "downloads", ignore_errors=True)
         switching.sweep()
-    change_state(problem=str(error))
+    change_state(problem=printable(str(error)))
 
 
 def _standing() -> Outcome:
@@ -115,7 +123,7 @@ def _pull(source: Source, host: Host, again: bool) -> Outcome:
             return {"state": "up_to_date"}
     elif verified.release.version <= load_state().rolled_back and not again:
         return {"state": "held_back"}
-    return _install(verified, current, Downloads(source, host.check), host, again)
+    return _install(verified, current, Downloads(source), host, again)
 
 
 def _install(
@@ -212,9 +220,8 @@ def _stage(
         require_room(int(_ROOM_PER_BYTE * sum(sizes)) + max(sizes))
     for number, (key, (name, blob)) in enumerate(lacking.items()):
         if number % _TELL_EVERY == 0:
-            host.tell(
-                f"{len(sizes) - number} objects to fetch ({sum(sizes[number:]) / 1e6:.1f} MB)"
-            )
+            left = sizes[number:]
+            host.tell(f"objects to fetch: {len(left)} ({sum(left) / 1e6:.1f} MB)")
         file = downloads.file(blob, f"the object {name!r}")
         own = unpack_object(file.read_bytes(), name, (manifest.encoder_id, manifest.feature_length))
         if number % -(-len(sizes) // _COMPARED_OBJECTS) == 0:

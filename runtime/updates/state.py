@@ -4,8 +4,9 @@ import errno
 import fcntl
 import os
 import shutil
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from ..memory.store import Memory
 from ..paths import home_dir, memory_path
 from ..recognition.pack import received_folder, received_packs_dir
 
+LOCK_WAIT_S = 10.0
 _SPARE_BYTES = 16 * 2**20
 
 
@@ -87,11 +89,7 @@ def alone_in(folder: Path) -> Iterator[None]:
     try:
         make_closed(folder)
         with opened(folder / "lock", os.O_RDONLY | os.O_CREAT) as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                cause = f"another update is under way in {home_dir()}"
-                raise Refused("busy", cause, "let it finish, and try again") from None
+            _take(lock)
             for draft in list(folder.rglob(".staged-*")):
                 shutil.rmtree(draft, ignore_errors=True)
             yield
@@ -99,6 +97,18 @@ def alone_in(folder: Path) -> Iterator[None]:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
         raise _full(f"the disk is full ({error.filename or folder}: {error.strerror})") from error
+
+
+def _take(lock: int) -> None:
+    """A poll or a renewal is soon over, and so is waited for."""
+    deadline_s = time.monotonic() + LOCK_WAIT_S
+    while True:
+        with suppress(BlockingIOError):
+            return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if time.monotonic() > deadline_s:
+            cause = f"another update is under way in {home_dir()}"
+            raise Refused("busy", cause, "let it finish, and try again")
+        time.sleep(0.05)
 
 
 def require_room(needed_bytes: int) -> None:

@@ -36,7 +36,6 @@ class Host:
 
     open_encoder: Callable[[Pack], Encoder] = Encoder
     tell: Callable[[str], None] = lambda text: None
-    check: Callable[[], None] = lambda: None  # is called often, and stops the work by raising
 
 
 def switch_to(host: Host, release: Installed, named: Mapping[str, str], pack: Pack) -> int:
@@ -155,7 +154,6 @@ def _with_encoder(host: Host, pack: Pack, switch: Callable[[], bool]) -> int:
         if switch():
             return encoded
         host.tell(f"encoding this robot's own objects with {pack.manifest.name}")
-        for _ in reencoding.prepare(memory_path(), pack.manifest.encoder_id, encode):
-            host.check()
-            encoded += 1
+        steps = reencoding.prepare(memory_path(), pack.manifest.encoder_id, encode)
+        encoded += sum(1 for _ in steps)
     raise Refused("busy", "the robot learns faster than it re-encodes", "pause it, and try again")

@@ -143,7 +143,7 @@ def _watch(robot: Running, repository: Path) -> _Watched:
             events.append((topic, event))
             is_answered |= topic == "objects" and event["memory_version"] > version
             if topic == "job" and event["job"] == job_id:
-                is_over, outcome = True, robot.client.wait(job_id)  # which raises if it failed
+                is_over, outcome = True, robot.client.wait(job_id)["result"]  # or it raises
         peak_mb = max(peak_mb, robot.resident_mb())
         robot.until(lambda: robot.process.poll() is None)  # raises if it has ended
     seconds = time.perf_counter() - began_s

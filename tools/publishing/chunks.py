@@ -24,6 +24,8 @@ from firstsight.runtime.updates.formats import (
     is_repository_path,
 )
 
+_LEAF_OBJECTS = 8
+
 
 class Chunks:
     """`earlier` has the blobs that were written before `earlier_ns`, by keys of the caller's."""
@@ -57,7 +59,7 @@ class Chunks:
         return Blob(size_bytes, tuple(digests))
 
     def put_index(self, objects: Mapping[str, Blob], depth: int = 0) -> Blob:
-        if len(objects) <= FAN_OUT:
+        if len(objects) <= _LEAF_OBJECTS:
             return self.put(msgspec.msgpack.encode(Node(dict(sorted(objects.items())), [])))
         branches: dict[int, dict[str, Blob]] = defaultdict(dict)
         for name, blob in objects.items():

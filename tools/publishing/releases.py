@@ -49,7 +49,7 @@ def publish(
     if len(names) > MAX_OBJECTS:
         cause = f"there are {len(names):,} objects, and an update holds {MAX_OBJECTS:,}"
         raise FirstsightError(cause, "forget some")
-    chunks = Chunks(signer.repository, signer.ledger.blobs, signer.saved_ns)
+    chunks = Chunks(signer.repository, signer.ledger.blobs, signer.ledger.published_ns)
 
     def write(name: str) -> Blob:
         data = pack_object(memory.evidence(name), with_camera_crops=with_camera_crops)
@@ -88,7 +88,7 @@ def sign_release(
     cloud_pack: Blob | None = None,
 ) -> None:
     ledger = signer.ledger
-    ledger.version += 1
+    ledger.version, ledger.published_ns = ledger.version + 1, time.time_ns()
     release = Release(FORMAT, ledger.version, int(time.time()), encoder_id, index, pack, cloud_pack)
     ledger.release, ledger.blobs = msgspec.msgpack.encode(release), chunks.blobs
     target = f"targets/{sha256(ledger.release).hexdigest()}.{RELEASE_TARGET}"

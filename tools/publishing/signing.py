@@ -50,6 +50,7 @@ class Ledger(msgspec.Struct):
     expires_unix_s: float = 0.0
     version: int = 0
     release: bytes = b""
+    published_ns: int = 0
     blobs: dict[str, Blob] = {}  # of the objects and pack files last published, by a cheap key
     chunks: list[set[str]] = []  # of the last releases
 
@@ -76,10 +77,6 @@ class Signer:
     def is_due(self) -> bool:
         """Half of the signatures' time is over."""
         return self.ledger.expires_unix_s - time.time() < self.ledger.days * _DAY_S / 2
-
-    @property
-    def saved_ns(self) -> int:
-        return (self._folder / "ledger").stat().st_mtime_ns
 
     def rotate(self, roles: frozenset[str]) -> None:
         """New keys for these roles, in a root that both the old root key and the new one sign."""
