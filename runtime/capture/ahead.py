@@ -10,14 +10,13 @@ from typing import TypeVar
 Item = TypeVar("Item")
 
 
-def ahead(items: Iterable[Item], count: int) -> Generator[Item, None, None]:
+def ahead(items: Iterable[Item], count: int, niceness: int = 0) -> Generator[Item, None, None]:
     """The same items and errors in the same order, made up to `count` early on another thread.
 
-    Close the result before whatever the items come from.
+    Close the result before whatever the items come from. On Linux, `niceness` lowers that thread.
     """
     source = iter(items)
-    # On Linux, nice lowers one thread: those of the kernels and the encoder then never wait for it.
-    worker = ThreadPoolExecutor(1, initializer=os.nice, initargs=(5,))
+    worker = ThreadPoolExecutor(1, initializer=os.nice, initargs=(niceness,))
     try:
         made = deque(worker.submit(list, islice(source, 1)) for _ in range(count))
         while next_or_none := made.popleft().result():

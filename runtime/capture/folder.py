@@ -62,7 +62,8 @@ def open_folder(folder: Path) -> Recording:
 
     def frames() -> Generator[Frame, None, None]:
         # Decoding takes as long as tracking, so the next frames decode while this one is used.
-        return ahead((read(index) for index in range(len(colors))), _READ_AHEAD)
+        # The decoder is nice, so that the kernels' threads never wait for it.
+        return ahead(map(read, range(len(colors))), _READ_AHEAD, niceness=5)
 
     return Recording(frames, len(colors))
 
