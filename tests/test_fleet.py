@@ -26,6 +26,7 @@ from firstsight.runtime.service.knowledge import Knowledge
 from firstsight.runtime.service.updating import next_poll_s
 from firstsight.tools.bench.running import QVGA, film, running
 from firstsight.tools.publishing import inbox
+from firstsight.tools.publishing.signing import signer_of
 from firstsight.tools.simulation.camera import place
 from firstsight.tools.simulation.objects import generate_object
 from firstsight.tools.workstation.fleet import Fleet
@@ -201,6 +202,8 @@ def test_the_workstation_renews_and_serves_only_the_repository(tmp_path, monkeyp
         fleet.renew_if_due()
         assert fleet.get("metadata/timestamp.json") == signed
         monkeypatch.setattr(time, "time", lambda: now_s + 50 * 86_400)
+        with signer_of(shutil.copytree(publisher.repository, tmp_path / "stick")) as signer:
+            signer.sign()  # which does nothing for the copy that is served
         fleet.renew_if_due()
     before = robot.status()["expires"]
     assert robot.pull(publisher)["state"] == "up_to_date" and robot.status()["expires"] > before

@@ -97,7 +97,7 @@ def test_urls_serve_like_folders(fleet):
     fleet.refuses("there is no folder", repository / "nowhere")
 
 
-def test_altered_payload(fleet):
+def test_altered_payload(fleet, firstsight):
     files = [*new_files(fleet, "targets/*"), *new_files(fleet, "chunks/*/*")]
     assert len(files) == 3  # the release, the index and the object
     for path in sorted(files, key=lambda path: ("chunks" in path.parts, path.stat().st_size)):
@@ -107,6 +107,8 @@ def test_altered_payload(fleet):
         path.write_bytes(whole)
     path.write_bytes(whole[:-1])
     fleet.refuses("the object 'can' from .* is altered")
+    with fleet.robot.here():
+        assert "is altered" in firstsight.refuses("ota", "pull", fleet.publisher.repository)
     fleet.publisher.publish()  # which repairs it
     assert fleet.robot.pull(fleet.publisher)["added"] == 1
     assert fleet.robot.status()["problem"] is None

@@ -147,7 +147,7 @@ def _install(
     for each in incoming:
         each.receive(is_doubted=again)
     new = Installed(release.version, verified.content_id, release.encoder_id, None, None)
-    if current:
+    if current and packs.has_packs(current.pack_id, current.cloud_pack_id):
         new = replace(new, pack_id=current.pack_id, cloud_pack_id=current.cloud_pack_id)
     if carried:
         new = replace(new, pack_id=packs.id_of(pack))

@@ -71,11 +71,12 @@ def confirm(host: Host, new_names: Collection[str] = ()) -> None:
 def go_back(host: Host, even_to_nothing: bool = False) -> int:
     """Returns the version that is in force afterwards."""
     current, previous, *_ = *releases.installed_releases(memory_path()), None, None
-    if current is None or not (previous or even_to_nothing):
-        cause = f"version {current.version} is the only one here" if current_version() else ""
+    if not (current and current.version):
+        raise Refused("no_previous", "no update is installed", "see: firstsight ota status")
+    if not (previous or even_to_nothing):
         raise Refused(
             "no_previous",
-            f"there is nothing to roll back to: {cause or 'no update is installed'}",
+            f"there is nothing to roll back to: version {current.version} is the only one here",
             "publish a corrected version, or drop all updates with: firstsight ota leave",
         )
     target = _with_packs(previous or replace(current, version=0, content_id=""), current)

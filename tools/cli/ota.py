@@ -1,5 +1,6 @@
 """firstsight ota: signed updates, from the fleet's workstation to its robots and back."""
 
+import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -167,8 +168,9 @@ def _host() -> "Host":
     from firstsight.runtime.recognition.encoder import Encoder
     from firstsight.runtime.updates.switching import Host
 
+    tell = note if sys.stderr.isatty() else lambda text: None
     providers = load_config().providers  # a pack is tested as the service would run it
-    return Host(lambda pack: Encoder(pack, providers=providers), note)
+    return Host(lambda pack: Encoder(pack, providers=providers), tell)
 
 
 def _report_outcome(as_json: bool, outcome: dict[str, Any]) -> None:

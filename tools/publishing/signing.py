@@ -1,19 +1,20 @@
 """A repository's keys and TUF metadata.
 
-The home holds the keys and the last metadata that they signed. The repository's folder is only
-written to, so whoever can change it cannot get anything signed.
+The home holds the keys and the last metadata that they signed. Nothing that is signed comes from
+the repository's folder, so whoever can change that cannot get anything signed.
 """
 
 import secrets
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
 import msgspec
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from securesystemslib.signer import CryptoSigner
+from tuf.api.exceptions import RepositoryError
 from tuf.api.metadata import (
     TOP_LEVEL_ROLE_NAMES,
     Metadata,
@@ -31,12 +32,14 @@ from firstsight.runtime.errors import FirstsightError
 from firstsight.runtime.files import staged
 from firstsight.runtime.link.keys import make_closed, write_secret
 from firstsight.runtime.paths import home_dir
-from firstsight.runtime.updates.formats import ID_FIELD, RELEASE_TARGET, Blob
+from firstsight.runtime.updates.formats import ID_FIELD, MAX_METADATA_BYTES, RELEASE_TARGET, Blob
+from firstsight.runtime.updates.sources import read_file
 from firstsight.runtime.updates.state import alone_in
 from firstsight.runtime.updates.trust import read_root, repository_id, require_clock
 
 DEFAULT_DAYS = 90
 _ROOT_DAYS = 3650
+_TIMESTAMP = "metadata/timestamp.json"
 _DAY_S = 86_400
 _KEPT_METADATA = 3  # versions, for robots that are in the middle of a pull
 
@@ -75,8 +78,12 @@ class Signer:
 
     @property
     def is_due(self) -> bool:
-        """Half of the signatures' time is over."""
-        return self.ledger.expires_unix_s - time.time() < self.ledger.days * _DAY_S / 2
+        """Half of the signatures' time is over in this copy, which may not be the last signed."""
+        with suppress(RepositoryError):
+            data = read_file(self.repository, _TIMESTAMP, MAX_METADATA_BYTES) or b""
+            expires = Metadata[Timestamp].from_bytes(data).signed.expires
+            return expires.timestamp() - time.time() < self.ledger.days * _DAY_S / 2
+        return True
 
     def rotate(self, roles: frozenset[str]) -> None:
         """New keys for these roles, in a root that both the old root key and the new one sign."""
@@ -113,7 +120,7 @@ class Signer:
         )
         snapshot = MetaFile.from_data(number, data, ["sha256"])
         files["root.json"] = ledger.roots[-1].encode()
-        files["metadata/timestamp.json"] = self._signed(Timestamp(number, None, expires, snapshot))
+        files[_TIMESTAMP] = self._signed(Timestamp(number, None, expires, snapshot))
         self._save()
         for name, data in files.items():
             if not (path := self.repository / name).is_file() or path.read_bytes() != data:
