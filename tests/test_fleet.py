@@ -66,6 +66,12 @@ def label(robot):
     return robot.until(robot.client.recognize)[0].label
 
 
+def label_after(robot):
+    """Of a frame that the memory, as it is now, has answered."""
+    version = Site(robot.home).memory.version()
+    return robot.event("objects", lambda e: e["memory_version"] == version)["objects"][0]["label"]
+
+
 def done(robot, command, **fields):
     return robot.client.wait(robot.ask(command, **fields)["job"])["result"]
 
@@ -105,9 +111,9 @@ def test_what_one_robot_learns_the_fleet_knows(tmp_path, scene, firstsight):
         ota(office, "accept", offer["id"])
         assert ota(office, "publish", office.repository)[0]["version"] == 2
         assert second.event("update", lambda event: event["version"] == 2)["added"] == 1
-        assert label(second) == "can"
+        assert label_after(second) == "can"
 
-        assert done(second, "rollback")["version"] == 1 and label(second) is None
+        assert done(second, "rollback")["version"] == 1 and label_after(second) is None
         assert second.event("update", lambda event: event["state"] == "held_back")["highest"] == 2
         ota(office, "rotate", office.repository)
         office.memory.rename("can", "tin")
@@ -115,12 +121,12 @@ def test_what_one_robot_learns_the_fleet_knows(tmp_path, scene, firstsight):
         second.until(lambda: label(second) == "tin")
         office.memory.rename("tin", "can")
         office.publish()
-        assert done(first, "update")["clashes"] == ["can"] and label(first) == "can"
+        assert done(first, "update")["clashes"] == ["can"] and label_after(first) == "can"
 
         third = stack.enter_context(service(sleeper, scene, "updates.poll = false"))
         assert label(third) is None
         outcome = done(third, "update")
-        assert (outcome["previous"], outcome["version"], label(third)) == (1, 4, "can")
+        assert (outcome["previous"], outcome["version"], label_after(third)) == (1, 4, "can")
         assert third.client.status()["updates"]["version"] == 4
         with sleeper.here():
             assert firstsight.json("memory", "list")[0]["origin"] == "update"

@@ -100,9 +100,15 @@ class Robot:
 
     def catch_up(self) -> None:
         """Wait for a whole turn of the loop, after which `latest` shows a change just made."""
+
+        def is_shown() -> bool:
+            """With a slow camera, some turns have no frame."""
+            seen = self._seen
+            return seen is None or seen.memory_version == self.knowledge.version
+
         with self._turned:
             wanted = self._turns + 2
-            self._turned.wait_for(lambda: self._turns >= wanted, _CATCH_UP_S)
+            self._turned.wait_for(lambda: self._turns >= wanted and is_shown(), _CATCH_UP_S)
 
     def status(self) -> Json:
         knowledge, encoder, camera = self.knowledge, self.knowledge.encoder, self.feed.status()
