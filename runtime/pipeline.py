@@ -1,6 +1,7 @@
 """The on-the-job loop: recognise what is in view, scan a stranger, and learn it."""
 
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -55,12 +56,13 @@ def recognize(
 
 
 def recognize_video(
-    recognizer: Recognizer, video: Iterable[Followed]
+    recognizer: Recognizer, video: Iterable[Followed], pool: Executor | None = None
 ) -> Iterator[tuple[Frame, list[Detection]]]:
-    """For `follow(frames)`. Only what is new or has changed is encoded."""
+    """For `follow(frames)`. Only what is new or has changed is encoded, in the pool if any."""
     viewer = Viewer(recognizer)
     for step in video:
-        yield step.frame, [Detection(each.answer, each.track.segment) for each in viewer.see(step)]
+        objects = viewer.see(step, pool)
+        yield step.frame, [Detection(each.answer, each.track.segment) for each in objects]
 
 
 @dataclass

@@ -1,5 +1,7 @@
 """Recognising a recording: little is encoded, and no label crosses a cut."""
 
+import json
+import os
 import threading
 from contextlib import closing
 from dataclasses import replace
@@ -18,6 +20,7 @@ from firstsight.runtime.perception.sameness import Glimpse
 from firstsight.runtime.perception.segmentation import segment
 from firstsight.runtime.perception.video import follow
 from firstsight.runtime.pipeline import Lesson, recognize, recognize_video, store
+from firstsight.runtime.process import sparing_a_core
 from firstsight.runtime.recognition.encoder import Encoder
 from firstsight.runtime.recognition.pack import load_pack
 from firstsight.runtime.recognition.recognizer import Recognizer
@@ -87,7 +90,7 @@ def test_a_moving_camera_needs_few_views_and_the_command_agrees(recognizer, firs
     assert boxes == [[found.box_xyxy for found in segment(frame)] for frame in frames]
     printed = firstsight.json("recognize", tmp_path / "film")
     assert [line["frame"] for line in printed] == [frame.name for frame in frames]
-    assert labels(line["objects"] for line in printed) == labels(lines)
+    assert [line["objects"] for line in printed] == json.loads(json.dumps(lines))
 
 
 @pytest.mark.parametrize("rows", [slice(0, None), slice(200, 400), slice(300, 380)])
@@ -166,6 +169,13 @@ def test_items_made_ahead_keep_their_order_their_error_and_their_bound():
     with closing(ahead(numbers, 3)) as early:
         assert next(early) == 0
     assert next(numbers) <= 4 and threading.active_count() <= threads
+
+
+def test_a_spared_core_comes_back():
+    cores = os.sched_getaffinity(0)
+    with sparing_a_core():
+        assert len(os.sched_getaffinity(0)) == max(len(cores) - 1, 1)
+    assert os.sched_getaffinity(0) == cores
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 500])

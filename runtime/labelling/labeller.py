@@ -2,7 +2,9 @@
 
 import sys
 from collections.abc import Callable, Collection
+from concurrent.futures import Executor
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
 from ..frames import Frame
@@ -45,8 +47,14 @@ class Labeller:
         for track in tracks:
             self.labels[track.id].follow(track, is_hurried)
 
-    def label(self, frame: Frame, tracks: list[Track], max_new: int | None = None) -> list[Sighted]:
-        """Without `max_new`, none is left pending."""
+    def label(
+        self,
+        frame: Frame,
+        tracks: list[Track],
+        max_new: int | None = None,
+        pool: Executor | None = None,
+    ) -> list[Sighted]:
+        """Without `max_new`, none is left pending. A `pool` describes several at once."""
         labels = self.labels
         doubted = [track for track in tracks if labels[track.id].needs_view]
         # Those that had a name come first, and then the largest.
@@ -56,8 +64,9 @@ class Labeller:
             waits = [(labels[t.id].overdue_s(t), t) for t in tracks if not labels[t.id].needs_view]
             waits.sort(key=lambda pair: -pair[0])
             chosen += [track for overdue_s, track in waits[:spare] if overdue_s > 0]
-        for track in chosen:
-            description = self._judge.describe(frame, track.segment)
+        describe, segments = partial(self._judge.describe, frame), [t.segment for t in chosen]
+        descriptions = pool.map(describe, segments) if pool else map(describe, segments)
+        for track, description in zip(chosen, descriptions, strict=True):
             answer, found = self._judge.judge(description), track.segment
             labels[track.id].vote(track, description, answer)
             window_rgb = frame.color_rgb[found.window].copy()  # a view would keep the whole frame

@@ -1,5 +1,7 @@
 """Labels for frames that may be a video, or unrelated stills."""
 
+from concurrent.futures import Executor
+
 from ..frames import Frame
 from ..perception.segmentation import Segment
 from ..perception.tracks import Track
@@ -68,12 +70,12 @@ class Viewer:
         self._labeller = Labeller(self, lambda: RecordedLabel(recognizer.threshold))
         self._has_candidates = True  # an empty memory has none, and needs nothing encoded
 
-    def see(self, followed: Followed) -> list[Sighted]:
+    def see(self, followed: Followed, pool: Executor | None = None) -> list[Sighted]:
         if self._recognizer.refresh():
             self._has_candidates = True
             self._labeller.labels.clear()
         self._labeller.follow(followed.tracks, followed.ids)
-        return self._labeller.label(followed.frame, followed.tracks)
+        return self._labeller.label(followed.frame, followed.tracks, pool=pool)
 
     def describe(self, frame: Frame, found: Segment) -> Description | None:
         return self._recognizer.encoder.encode(found.crop(frame)) if self._has_candidates else None

@@ -1,7 +1,7 @@
 """firstsight recognize"""
 
 from collections.abc import Iterable
-from contextlib import closing
+from contextlib import closing, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 
     from ..annotation import Album
 
-_FRAMES_AHEAD = 6  # segmented while an object is encoded
+_FRAMES_AHEAD = 10  # segmented while an object is encoded
+_CROPS_AT_ONCE = 2
 
 
 def recognize(
@@ -41,11 +42,13 @@ def recognize(
     as_json: JsonFlag = False,
 ) -> None:
     """Name every object in every frame or file, or say that it is unknown."""
+    from concurrent.futures import ThreadPoolExecutor
+
     from firstsight.runtime import pipeline
     from firstsight.runtime.capture.ahead import ahead
     from firstsight.runtime.capture.sources import Clouds, Photos, Recording, open_source
-    from firstsight.runtime.heap import keep_freed_memory
     from firstsight.runtime.perception.video import follow
+    from firstsight.runtime.process import keep_freed_memory, sparing_a_core
     from firstsight.runtime.recognition.orthographic.recognizer import CloudRecognizer
     from firstsight.runtime.recognition.recognizer import Recognizer
 
@@ -57,7 +60,11 @@ def recognize(
     memory = Memory(memory_path())
     are_clouds = [isinstance(source, Clouds) for source in opened]
     if not all(are_clouds):
-        recognizer = Recognizer(open_encoder(model, memory), memory)
+        # The encoder's threads spin, and would wait for the one that shares a core with segmenting.
+        runs_ahead = any(isinstance(source, Recording) and not source.live for source in opened)
+        with sparing_a_core() if runs_ahead else nullcontext():
+            encoder = open_encoder(model, memory)
+        recognizer = Recognizer(encoder, memory)
     if any(are_clouds):
         describer = open_describer(method, cloud_model or (model if all(are_clouds) else None))
         cloud_recognizer = CloudRecognizer(describer, memory)
@@ -66,11 +73,15 @@ def recognize(
     for text, source in zip(sources, opened, strict=True):
         if isinstance(source, Recording):
             # The answers themselves show the progress.
-            with filming(source, "Recognising", frames, seconds, quiet=True) as stream:
+            with (
+                filming(source, "Recognising", frames, seconds, quiet=True) as stream,
+                ThreadPoolExecutor(_CROPS_AT_ONCE) as pool,
+            ):
                 # A camera's frames would only grow old in the queue.
                 video = follow(stream, find_segments)
                 with closing(video if source.live else ahead(video, _FRAMES_AHEAD)) as steps:
-                    _tell_frames(text, pipeline.recognize_video(recognizer, steps), album, as_json)
+                    answers = pipeline.recognize_video(recognizer, steps, pool)
+                    _tell_frames(text, answers, album, as_json)
         elif isinstance(source, Clouds):
             for cloud in source.clouds():
                 detections = [pipeline.Detection(cloud_recognizer.ask(cloud))]
