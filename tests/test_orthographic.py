@@ -14,6 +14,7 @@ from firstsight.runtime.errors import FirstsightError
 from firstsight.runtime.memory import integrity
 from firstsight.runtime.memory.database import writing
 from firstsight.runtime.memory.store import Memory, View
+from firstsight.runtime.recognition.orthographic.classifiers import THRESHOLD, Fusion
 from firstsight.runtime.recognition.orthographic.describer import Describer, joined, kept
 from firstsight.runtime.recognition.orthographic.frame import aligned
 from firstsight.runtime.recognition.orthographic.projections import Projections
@@ -166,6 +167,37 @@ def test_strays_and_a_million_points_change_little(describers):
     assert cosine(features, describer.features(dense)) > 0.8
 
 
+def test_noise_and_sparse_points_change_little(describers):
+    cloud, rng = shell(EGG, RED, count=3000), np.random.default_rng(0)
+    noisy = replace(cloud, points_m=cloud.points_m + rng.normal(0, 0.002, cloud.points_m.shape))
+    shapes = (describers["geometry"].features(kept(each)) for each in (cloud, noisy))
+    assert cosine(*shapes) > 0.93
+    sparse = Cloud("", cloud.points_m[:300], cloud.colors_rgb[:300])
+    full, thin = (Projections(kept(each), 100).filled_picture().mask for each in (cloud, sparse))
+    assert 0.9 < thin.sum() / full.sum() < 1.1
+
+
+def test_a_program_s_own_arrays_are_checked(describers, memory):
+    recognizer, cloud = CloudRecognizer(describers["histograms"], memory), shell(EGG, RED)
+    for cause, points_m, colors_rgb in (
+        ("empty", np.zeros((0, 3)), None),
+        ("all NaN", np.full((9, 3), np.nan), None),
+        ("no list of points", np.zeros((4, 4, 3)), None),
+        ("over 100 m", cloud.points_m * 1e30, None),
+        ("unfit colours", cloud.points_m, cloud.colors_rgb / 255),
+        ("unfit colours", cloud.points_m, cloud.colors_rgb[:5]),
+    ):
+        with pytest.raises(FirstsightError, match=cause):
+            recognizer.teach("egg", [cloud, Cloud("bad", points_m, colors_rgb)])
+    assert not memory.entries()
+    holed = cloud.points_m.copy()
+    holed[::50, 1] = np.nan
+    recognizer.teach("egg", [replace(cloud, points_m=holed)])
+    assert recognizer.ask(cloud).label == "egg"
+    with pytest.raises(ValueError, match="too far"):
+        Cloud.from_bytes(Cloud("", cloud.points_m * 1e38).to_bytes())
+
+
 @pytest.mark.parametrize("method", ["fused", "histograms", "color-rgb", "color-shape-hsv"])
 def test_teach_ask_and_correct(describers, memory, method):
     recognizer = CloudRecognizer(describers[method], memory)
@@ -203,6 +235,34 @@ def test_clouds_with_and_without_colour_meet_by_shape(describers, memory):
     asked = (EGG, None), (EGG, BLUE), (BAR, None), (BAR, BLUE), (LENS, None), (BAR, RED)
     labels = [recognizer.ask(shell(*each, 8)).label for each in asked]
     assert labels == ["egg", "egg", "bar", "bar", None, None]
+    unlit = shell(BAR, BLUE, 8)
+    assert recognizer.ask(replace(unlit, colors_rgb=0 * unlit.colors_rgb)).label == "bar"
+
+
+def test_classes_without_colour_lose_no_answer_to_those_with_it():
+    rng = np.random.default_rng(0)
+    labels, centres = np.repeat(np.arange(8), 3), rng.normal(size=(8, 2, 64))
+
+    def features(labels):
+        blocks = [[3], [1]] * np.ones(64) + centres[labels]
+        blocks += rng.normal(size=blocks.shape)
+        return (blocks / np.linalg.norm(blocks, axis=2, keepdims=True)).reshape(-1, 128)
+
+    stored, asked = features(labels), features(np.repeat(labels, 10))
+    stored[labels < 4, 64:] = 0
+    mixed, by_shape = Fusion(stored, labels, [64, 64]), Fusion(stored[:, :64], labels, [64])
+    for row in asked:
+        (label, _), (by_shape_alone, _) = *mixed.rank(row, 1), *by_shape.rank(row[:64], 1)
+        assert label == by_shape_alone or min(label, by_shape_alone) >= 4
+
+
+def test_a_clear_winner_may_lie_further_off():
+    stored = np.eye(4)[:2]
+    fusion = Fusion(np.hstack([stored, stored]), np.arange(2), [4, 4])
+    # Both are 0.6 from class 0, and over 1 from class 1.
+    clear, shared = ([0.7, rival, (0.51 - rival**2) ** 0.5, 0] for rival in (0, 0.49))
+    (_, high), (_, low) = (fusion.rank(np.tile(each, 2), 1)[0] for each in (clear, shared))
+    assert high > low and high > THRESHOLD
 
 
 def test_another_describer_reads_the_same_memory(describers, memory):

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,13 @@ _SLOPE = 5.0
 _SAMPLE, _SAMPLE_A_CLASS = 384, 8
 _NEIGHBOURS, _RIDGE = 96, 0.01
 _USUAL_WEIGHTS = np.array([10.0, 10.0, 5.0])  # of shape, colours and the picture
+
+
+class _Comparison(NamedTuple):
+    winner: int
+    to_clouds: Array  # the distance to every stored one
+    own: float | None  # how far a stored cloud usually is from the nearest of its class
+    leeway: float = 1.0  # above 1 where the winner is clear
 
 
 class Classifier(ABC):
@@ -31,18 +39,16 @@ class Classifier(ABC):
         self._starts = np.flatnonzero(np.diff(labels, prepend=-1))
 
     @abstractmethod
-    def _compare(self, features: Array) -> tuple[int, Array, float | None]:
-        """The class that wins, the distance to every stored cloud, and how far a stored cloud
-        usually is from the nearest of its class."""
+    def _compare(self, features: Array) -> _Comparison: ...
 
     def rank(self, features: Array, count: int) -> list[tuple[int, float]]:
         """The winner and then the nearest classes, with scores from 0 to 1 that never rise."""
-        winner, to_clouds, own = self._compare(features)
+        winner, to_clouds, own, leeway = self._compare(features)
         to_classes = np.minimum.reduceat(to_clouds, self._starts).astype(float)
         others = [label for label in to_classes.argsort()[: count + 1].tolist() if label != winner]
         rival = to_classes[others[0]] if others else np.inf
         own = own or (rival / 2 if others else 0.0)
-        halfway = np.sqrt(own * min(rival, self._farthest_rival or 4 * own))
+        halfway = leeway * np.sqrt(own * min(rival, self._farthest_rival or 4 * own))
         labels = [winner, *others][:count]
         scores = 1 / (1 + (to_classes[labels] / (halfway + 1e-6)) ** _SLOPE)
         scores[1:] = scores[1:].clip(max=min(scores[0], 1 - scores[0]))
@@ -68,9 +74,9 @@ class Neighbours(Classifier):
         own = _to_own_class(self._distances(self._stored[sample], sample), labels[sample])
         self._own = float(np.median(own)) if len(own) else None
 
-    def _compare(self, features: Array) -> tuple[int, Array, float | None]:
+    def _compare(self, features: Array) -> _Comparison:
         table = self._distances(prepared(self._distance, features[None]), slice(None))
-        return int(vote(table, self._labels, self._k)[0]), table[0], self._own
+        return _Comparison(int(vote(table, self._labels, self._k)[0]), table[0], self._own)
 
     def _distances(self, queries: Array, rows: Array | slice) -> Array:
         least = distances(self._distance, queries[:1], queries[:1])  # Motyka's starts at a half
@@ -85,36 +91,42 @@ class Fusion(Classifier):
         super().__init__(labels)
         self._cuts = np.cumsum(lengths)[:-1]
         self._blocks = np.split(features, self._cuts, axis=1)
-        self._has_colors = np.asarray(self._blocks[-1].any(axis=1))
-        sample = self._sample()
-        tables = self._among(sample)
-        self._weights = _weights(tables, labels[sample]).astype(np.float32)
-        self._owns = {
-            True: _usual(np.tensordot(self._weights, tables, 1), labels[sample], 0.3),
-            False: _usual(tables[0], labels[sample], 0.15),
-        }
+        self._has_colors = np.asarray(self._blocks[-1].any(axis=1)) & (len(lengths) > 1)
         self._farthest_rival = 1.0
+        sample = self._sample()
+        self._own_by_shape = _usual(self._among(sample, 1)[0], labels[sample], 0.15)
+        sample = sample[self._has_colors[sample]]
+        tables = self._among(sample, len(lengths))
+        self._weights = _weights(tables, labels[sample]).astype(np.float32)
+        self._own = _usual(np.tensordot(self._weights, tables, 1), labels[sample], 0.3)
 
-    def _compare(self, features: Array) -> tuple[int, Array, float | None]:
-        """Ridge regression among the nearest clouds picks the class: unlike a vote, it discounts
-        what all classes share, and a cloud that is near to everything."""
+    def _compare(self, features: Array) -> _Comparison:
+        """Where colours are missing, shape decides. If it picks a cloud that has them, they do."""
         blocks = np.split(features, self._cuts)
-        has_colors = bool(blocks[-1].any())
-        weights = self._weights if has_colors else np.eye(len(blocks), dtype=np.float32)[0]
-        cosines = np.array([*map(np.matmul, self._blocks, blocks)])
-        to_clouds = weights @ _gaps(cosines, self._has_colors)
-        own = self._owns[has_colors and len(blocks) > 1 and bool(self._has_colors.any())]
-        near = np.sort(to_clouds.argsort(kind="stable")[:_NEIGHBOURS])
-        if self._labels[near[0]] == self._labels[near[-1]]:
-            return int(self._labels[near[0]]), to_clouds, own
-        kernel = np.exp(-np.tensordot(weights, self._among(near), 1).astype(float) / 2)
-        shares = np.linalg.solve(kernel + _RIDGE * np.eye(len(near)), np.exp(-to_clouds[near] / 2))
-        present, voters = np.unique(self._labels[near], return_inverse=True)
-        return int(present[np.bincount(voters, shares).argmax()]), to_clouds, own
+        gaps = _gaps(np.array([*map(np.matmul, self._blocks, blocks)]))
+        has_colors = self._has_colors & blocks[-1].any()
+        if not has_colors.all():
+            winner, _ = self._regress(gaps[0], np.arange(len(has_colors)), np.ones(1))
+            if not has_colors[np.where(self._labels == winner, gaps[0], np.inf).argmin()]:
+                return _Comparison(winner, gaps[0], self._own_by_shape)
+        to_clouds = np.where(has_colors, self._weights @ gaps, gaps[0])
+        winner, support = self._regress(to_clouds, np.flatnonzero(has_colors), self._weights)
+        return _Comparison(winner, to_clouds, self._own, leeway=0.5 + support)
 
-    def _among(self, rows: Array) -> Array:
-        cosines = np.array([own @ own.T for own in (block[rows] for block in self._blocks)])
-        return _gaps(cosines, np.outer(self._has_colors[rows], self._has_colors[rows]))
+    def _regress(self, to_clouds: Array, rows: Array, weights: Array) -> tuple[int, float]:
+        """The class, and its support from 0 to 1, by ridge regression among the nearest of `rows`.
+        Unlike a vote, it discounts what all classes share, and a cloud that is near to all."""
+        near = np.sort(rows[to_clouds[rows].argsort(kind="stable")[:_NEIGHBOURS]])
+        table = np.tensordot(weights, self._among(near, len(weights)), 1).astype(float)
+        kernel = np.exp(-table / 2) + _RIDGE * np.eye(len(near))
+        shares = np.linalg.solve(kernel, np.exp(-to_clouds[near] / 2))
+        present, voters = np.unique(self._labels[near], return_inverse=True)
+        supports = np.bincount(voters, shares)
+        return int(present[supports.argmax()]), float(supports.max().clip(0, 1))
+
+    def _among(self, rows: Array, blocks: int) -> Array:
+        """A table for each of the first blocks."""
+        return _gaps(np.array([own @ own.T for own in (b[rows] for b in self._blocks[:blocks])]))
 
 
 def classifier(
@@ -125,9 +137,9 @@ def classifier(
     return Neighbours(features, labels, recipe.distance, recipe.k)
 
 
-def _gaps(cosines: Array, have_colors: Array) -> Array:
-    """Squared distances of unit vectors. Without colours, the shape's stands for every block."""
-    return np.asarray(np.where(have_colors, 2 - 2 * cosines, 2 - 2 * cosines[0]).clip(min=0))
+def _gaps(cosines: Array) -> Array:
+    """Squared distances of unit vectors."""
+    return np.asarray((2 - 2 * cosines).clip(min=0))
 
 
 def _mates(labels: Array) -> Array:
@@ -136,7 +148,7 @@ def _mates(labels: Array) -> Array:
 
 def _to_own_class(table: Array, labels: Array) -> Array:
     """For each cloud that is not alone in its class."""
-    nearest = np.where(_mates(labels), table, np.inf).min(axis=1)
+    nearest = np.where(_mates(labels), table, np.inf).min(axis=1, initial=np.inf)
     return np.asarray(nearest[nearest < np.inf])
 
 

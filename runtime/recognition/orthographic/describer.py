@@ -16,13 +16,13 @@ from .projections import Projections
 from .recipes import METHODS, Part, Recipe
 
 # Part of each describer's identity. Raise it with any change to the features.
-VERSION = 1
+VERSION = 2
 _EVEN_POINTS = 2000
 
 
 def kept(cloud: Cloud) -> Cloud:
     """What is described, and stored: the cloud in its own frame, with a bounded size."""
-    cloud = aligned(without_strays(cloud))
+    cloud = aligned(without_strays(cloud.checked()))
     return cloud if len(cloud.points_m) <= MAX_KEPT_POINTS else evened(cloud, MAX_KEPT_POINTS)
 
 

@@ -13,7 +13,7 @@ SHAPE_LENGTH, COLOR_LENGTH = 2048, 1024
 _PAIRED_POINTS = 480
 _GAP_BINS, _ANGLE_BINS = 64, 10
 _GAP_SCALE_M, _LONGEST_GAP_M = 0.03, 0.8  # bins are 1.6 mm wide at first, and grow to 5 % of a gap
-_SMALLEST_REACH_M = 0.01  # of the neighbours that give a normal, to even out a camera's noise
+_SMALLEST_REACH_M = 0.013  # of the neighbours that give a normal, to even out a camera's noise
 _LONE_SPREAD_M2 = np.diag([3e-9, 2e-9, 1e-9])  # a point without neighbours faces along z
 _LIGHTNESS_BINS, _TINT_BINS = 10, 21
 _DARK = 16.0  # below it, a tint is mostly noise
@@ -23,8 +23,10 @@ def shape_histogram(even: Cloud) -> Array:
     """Of an aligned cloud's pairs: their gap, and the three angles that it and the normals make."""
     points_m = evened(even, _PAIRED_POINTS).points_m
     reach_m = max(radius_m(even) / 4, _SMALLEST_REACH_M)
-    spreads = _spreads(points_m, np.ascontiguousarray(even.points_m.T), reach_m)
+    offsets_m, spreads = _neighbourhoods(points_m, np.ascontiguousarray(even.points_m.T), reach_m)
     normals = np.linalg.eigh(spreads + _LONE_SPREAD_M2)[1][:, :, 0]
+    # Onto the neighbours' plane, or noise would pass for a rough shape.
+    points_m = points_m + normals * (offsets_m * normals).sum(axis=1, keepdims=True)
     counts = _count_pairs(np.vstack([points_m.T, normals.T]).astype(np.float32, order="C"))
     # Each gap counts about as much, as the few long ones tell the size.
     totals = counts.sum(axis=1, keepdims=True)
@@ -57,9 +59,9 @@ def _sketch(bins: int, length: int) -> tuple[Array, Array]:
 
 
 @kernel
-def _spreads(points_m: Array, others_m: Array, reach_m: float) -> Array:
-    """The covariance of each point's neighbours. `others_m` is (3, n)."""
-    spreads = np.empty((len(points_m), 3, 3))
+def _neighbourhoods(points_m: Array, others_m: Array, reach_m: float) -> tuple[Array, Array]:
+    """The way from each point to its neighbours' mean, and their spread. `others_m` is (3, n)."""
+    offsets_m, spreads = np.empty((len(points_m), 3)), np.empty((len(points_m), 3, 3))
     one, zero, falloff = np.float32(1), np.float32(0), np.float32(reach_m**-2)
     for i in range(len(points_m)):
         total = sx = sy = sz = xx = xy = xz = yy = yz = zz = zero
@@ -74,10 +76,11 @@ def _spreads(points_m: Array, others_m: Array, reach_m: float) -> Array:
             yy, yz, zz = yy + wy * y, yz + wy * z, zz + wz * z
         sums, products = (sx, sy, sz), ((xx, xy, xz), (xy, yy, yz), (xz, yz, zz))
         for row in range(3):
+            offsets_m[i, row] = sums[row] / (total + 1e-9)
             for column in range(3):
                 centring = sums[row] * sums[column] / (total + 1e-9)
                 spreads[i, row, column] = products[row][column] - centring
-    return spreads
+    return offsets_m, spreads
 
 
 @kernel

@@ -58,13 +58,18 @@ class Projections:
 
 
 def _filled(nearest: Array) -> Array:
-    """A gap between points takes the closest one."""
+    """A gap between points takes the closest one. In a sparse cloud, wider ones count as gaps."""
     is_seen = (nearest >= 0).astype(np.uint8)
     _, closest = cv2.distanceTransformWithLabels(
         1 - is_seen, cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL
     )
-    reach = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (len(nearest) // 30 * 2 + 1,) * 2)
-    is_inside = cv2.morphologyEx(is_seen, cv2.MORPH_CLOSE, reach)
+    rows, columns = np.nonzero(is_seen)
+    spacing = np.sqrt(4 * np.pi * rows.std() * columns.std() / len(rows))  # as on an ellipse
+    reach = max(len(nearest) // 30, min(round(2 * spacing), len(nearest) // 8), 1)
+    disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * reach + 1,) * 2)
+    # Without a border, the space between the cloud and the picture's edge would be a gap.
+    is_inside = cv2.morphologyEx(np.pad(is_seen, reach), cv2.MORPH_CLOSE, disc, borderValue=0)
+    is_inside = is_inside[reach:-reach, reach:-reach]
     return np.where(is_inside, nearest[nearest >= 0][closest.astype(np.intp) - 1], -1)
 
 
