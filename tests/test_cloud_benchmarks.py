@@ -116,6 +116,13 @@ def test_the_teacher_with_clouds_and_with_photos(firstsight, restaurant, tmp_pat
     assert (photos["nlc"], photos["global_accuracy"]) == (2, 1)
 
 
+def test_classes_with_too_few_views_are_left_out(firstsight, data):
+    sample, quick = data / "washington-sample", ("--methods", "histograms")
+    (row,) = firstsight.json("bench", "teacher", sample, *quick, "--runs", 1)
+    assert (row["classes"], row["nlc"]) == (2, 2)
+    assert "lower --every" in firstsight.refuses("bench", "cross-validate", sample, "--every", 20)
+
+
 def test_three_clouds_a_class_tell_tableware_apart(firstsight, data):
     options = "--splits", "few", "--draws", 5, "--every", 2, "--methods", "fused,plain"
     fused, plain = firstsight.json(

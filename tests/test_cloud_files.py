@@ -346,6 +346,8 @@ def test_washington_crops_as_photos_and_as_clouds(tmp_path):
     Image.fromarray(0 * depth_mm).save(folder / "v_depthcrop.png")
     with pytest.raises(FirstsightError, match="no depth inside its mask"):
         load_cloud(path)
+    (folder / "v.pcd").unlink()
+    assert list(find_cloud_classes(tmp_path)) == ["apple"]
 
 
 def test_real_clouds(data):

@@ -8,7 +8,7 @@ import typer
 
 from firstsight.runtime.errors import FirstsightError
 
-from . import cloud_bench, endurance, on_the_job, open_world, scale
+from . import cross_validate, endurance, on_the_job, open_world, scale, teacher
 from .common import (
     JsonFlag,
     ModelOption,
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from ..bench.races import Race
 
 app = typer.Typer(help="Measure Firstsight beside its peers.", no_args_is_help=True)
-for module in (open_world, cloud_bench, on_the_job, endurance, scale):
+for module in (open_world, cross_validate, teacher, on_the_job, endurance, scale):
     app.add_typer(module.app)
 
 _MeshFolder = Annotated[

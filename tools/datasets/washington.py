@@ -34,7 +34,11 @@ def list_crops(folder: Path) -> list[Path]:
 
 
 def has_depth(crop: Path) -> bool:
-    return all(_beside(crop, ending).is_file() for ending in (_DEPTH, _MASK, _CORNER))
+    """Inside its mask. Glass and steel may have none, and one such view must not end a long run."""
+    if not all(_beside(crop, ending).is_file() for ending in (_DEPTH, _MASK, _CORNER)):
+        return False
+    mask = _plane(crop, _MASK) > 0
+    return bool(_plane(crop, _DEPTH, mask.shape)[mask].any())
 
 
 def washington_photo(crop: Path) -> Photo:
@@ -42,15 +46,15 @@ def washington_photo(crop: Path) -> Photo:
     photo = read_photo(crop)
     if not _beside(crop, _MASK).is_file():
         return photo
-    mask = _plane(crop, _MASK, photo) > 0
+    mask = _plane(crop, _MASK, photo.color_rgb.shape) > 0
     return Photo(photo.name, photo.color_rgb, mask) if mask.any() else photo
 
 
 def washington_cloud(crop: Path) -> Cloud:
     """With the axes of the set's own clouds: x right, y away from the camera, z up."""
     photo = read_photo(crop)
-    depth_mm = _plane(crop, _DEPTH, photo)
-    rows, columns = np.nonzero((_plane(crop, _MASK, photo) > 0) & (depth_mm > 0))
+    depth_mm = _plane(crop, _DEPTH, photo.color_rgb.shape)
+    rows, columns = np.nonzero((_plane(crop, _MASK, depth_mm.shape) > 0) & (depth_mm > 0))
     if not len(rows):
         raise FirstsightError(f"{crop} has no depth inside its mask", _UNPACK_AGAIN)
     # A mask's rim takes in some background, which lies further off than the object is wide.
@@ -74,11 +78,11 @@ def _beside(crop: Path, ending: str) -> Path:
     return crop.with_name(crop.name.removesuffix(_CROP) + ending)
 
 
-def _plane(crop: Path, ending: str, photo: Photo) -> Array:
+def _plane(crop: Path, ending: str, shape: tuple[int, ...] = ()) -> Array:
     path = _beside(crop, ending)
     with opened_image(path, MAX_FRAME_PIXELS) as image:
         plane = np.asarray(image.convert("L") if ending == _MASK else image)
-    if plane.shape != photo.color_rgb.shape[:2]:
+    if shape and plane.shape != shape[:2]:
         raise FirstsightError(f"{path} is not one channel of the size of its crop", _UNPACK_AGAIN)
     return plane
 

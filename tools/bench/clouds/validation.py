@@ -88,7 +88,8 @@ class Experiments:
         return joined(recipe, [self._parts[part] for part in recipe.parts])
 
     def run(self, recipes: Sequence[Recipe], splits: Sequence[Split]) -> Iterator[Outcome]:
-        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        tables = (MAX_CLOUDS // len(self.labels)) ** 2  # that fit in the largest one's room
+        with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), tables)) as pool:
             for _, alike in groupby(recipes, _described_by):
                 same = [[*own] for _, own in groupby(alike, lambda recipe: recipe.distance)]
                 features = self.features(same[0][0])
