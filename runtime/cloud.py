@@ -29,7 +29,7 @@ class Cloud:
             raise FirstsightError(f"{subject} is no list of points", "give (n, 3) numbers")
         if colors_rgb is not None:
             colors_rgb = np.asarray(colors_rgb)
-            if (colors_rgb.shape, colors_rgb.dtype) != (points_m.shape, np.uint8):
+            if colors_rgb.shape != points_m.shape or colors_rgb.dtype != np.uint8:
                 raise FirstsightError(f"{subject} has unfit colours", "give (n, 3) uint8, or None")
         if not np.isfinite(points_m).all():
             is_valid = np.isfinite(points_m).all(axis=1)
