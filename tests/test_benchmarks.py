@@ -28,7 +28,7 @@ def test_each_race_has_right_outputs(firstsight, part):
 @pytest.mark.parametrize("part", ["objects", "triangles", "photos", "memory"])
 def test_each_size_has_right_outputs(firstsight, part):
     rows = firstsight.json("bench", "scale", "--quick", "--only", part)
-    assert rows and all(row["is_right"] and row["time_ratio"] > 0 for row in rows)
+    assert rows and all(row["is_right"] for row in rows)
 
 
 def test_help_and_listing_load_no_heavy_library(firstsight, monkeypatch):

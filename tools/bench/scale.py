@@ -1,6 +1,6 @@
 """The commands on a usual input and on a large one: frames, objects in view, triangles, photos."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -36,13 +36,13 @@ class Figure:
         return cls(cost.wall_s, cost.peak_mb, bool(is_right))
 
 
-Figures = Iterator[tuple[str, Figure]]
+Figures = Iterable[tuple[str, Figure]]
 
 
 def compared(unit: str, sizes: tuple[int, int], usual: Figures, large: Figures) -> Iterator[Any]:
     """A row for each work. Its target is met if neither time nor memory outgrows the input."""
     growth = sizes[1] / sizes[0]
-    for (work, small), (_, big) in zip(list(usual), large, strict=True):
+    for (work, small), (_, big) in zip(usual, large, strict=True):
         time_ratio = big.seconds / small.seconds
         memory_ratio = big.peak_mb / small.peak_mb if big.peak_mb and small.peak_mb else None
         yield {

@@ -21,7 +21,7 @@ def scale(
     only: Annotated[_Part | None, typer.Option(help="Run this part alone.")] = None,
     photos: Annotated[int, typer.Option(min=10, max=100_000, help="In the large folder.")] = 1000,
     quick: Annotated[
-        bool, typer.Option("--quick", help="Small jobs, to check the outputs; ignore the times.")
+        bool, typer.Option("--quick", help="One small job each, to check the outputs.")
     ] = False,
     model: ModelOption = None,
     as_json: JsonFlag = False,
@@ -35,16 +35,17 @@ def scale(
     with tempfile.TemporaryDirectory(prefix="firstsight-scale-") as scratch:
         inputs = Inputs(Path(scratch), encoder, frames, views)
         in_memory = partial(scale_memory.measure, Path(scratch), encoder, views)
-        for part, unit, measure, sizes, quick_sizes in (
-            ("pixels", "pixels", inputs.pixels, (640 * 480, 1280 * 720), None),
-            ("objects", "objects in view", inputs.objects, (3, 30), (3, 4)),
-            ("triangles", "triangles", inputs.triangles, (100_000, 1_000_000), (2000, 3000)),
-            ("photos", "photos", inputs.photos, (photos // 10, photos), (5, 6)),
-            ("memory", "objects in memory", in_memory, (1000, 10_000), (10, 11)),
+        for part, unit, measure, sizes, small in (
+            ("pixels", "pixels", inputs.pixels, (640 * 480, 1280 * 720), 640 * 480),
+            ("objects", "objects in view", inputs.objects, (3, 30), 3),
+            ("triangles", "triangles", inputs.triangles, (100_000, 1_000_000), 2000),
+            ("photos", "photos", inputs.photos, (photos // 10, photos), 5),
+            ("memory", "objects in memory", in_memory, (1000, 10_000), 10),
         ):
             if only in (None, part):
-                sizes = (quick and quick_sizes) or sizes
-                for row in compared(unit, sizes, *map(measure, sizes)):
+                usual = [*measure(small if quick else sizes[0])]
+                large = usual if quick else measure(sizes[1])
+                for row in compared(unit, (small, small) if quick else sizes, usual, large):
                     report(as_json, row, _in_words(row))
                     wrong += [] if row["is_right"] else [row["work"]]
     if wrong:
