@@ -167,6 +167,7 @@ def test_a_running_service_changes_its_pack_between_two_frames(tmp_path, scene, 
         assert robot.event("update", lambda event: event["state"] == "failed")["version"] == 2
         status = robot.client.status()
         assert "unreadable" in status["updates"]["problem"]
+        assert status["scan_device"]["name"] in ("cpu", "cuda") and status["scan_device"]["detail"]
         assert (status["pid"], status["problems"], label(robot)) == (pid, [], "can")
         assert "warning: the memory" not in robot.log
 

@@ -183,6 +183,15 @@ def test_controllers_have_a_list_of_their_own(firstsight, home, tmp_path):
     assert "nobody is paired" in firstsight.refuses("pair", "--revoke", "planner")
 
 
+def test_an_invitation_renames_no_robot(station, tmp_path):
+    accept(tmp_path / "a", invite(station.home, "first", station.address))
+    invitation = invite(station.home, "second", station.address)
+    with pytest.raises(Refused, match="paired already"):
+        accept(tmp_path / "a", invitation)
+    assert accept(tmp_path / "a", invite(station.home, "first", station.address)).robot == "first"
+    assert accept(tmp_path / "b", invitation).robot == "second"
+
+
 def test_an_invitation_admits_one_robot_and_does_nothing_else(station, tmp_path, encoder):
     invitation = invite(station.home, "new", station.address)
     with pytest.raises(FirstsightError, match="not a whole invitation"):

@@ -112,7 +112,9 @@ def test_a_job_outlives_a_failing_memory_and_a_change_of_encoder(home, encoder, 
     outbox.finish(job, other, memory, lambda *_: pytest.fail("it was rendered again"))
     lesson = Lesson(encoder, settings=FEW)
     lesson.add(CAN)
-    assert memory.gallery("another").features[0] @ lesson.views[0].features < -0.5
+    (entry,) = memory.entries()
+    assert memory.encoder_id() == "another"
+    assert memory.evidence(entry.name).views[0].features @ lesson.views[0].features < -0.5
 
 
 def test_a_stored_job_brings_no_object_back_unless_it_is_asked_for(home, encoder, memory):

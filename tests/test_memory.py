@@ -1,4 +1,6 @@
+import fcntl
 import json
+import os
 import resource
 import signal
 import sqlite3
@@ -6,7 +8,7 @@ import subprocess
 import sys
 import zlib
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from hashlib import sha256
 
 import numpy as np
@@ -67,9 +69,7 @@ def memory(path):
 def test_a_new_home_reads_as_empty_and_is_not_written_to(path, home):
     memory = Memory(path)
     memory.require_encoder("any")
-    gallery = memory.gallery("any")
-    assert memory.entries() == []
-    assert (gallery.names, gallery.offsets.tolist(), len(gallery.features)) == ([], [0], 0)
+    assert memory.entries() == Snapshot(path, "any").names == []
     assert check(path) == Totals(0, 0, 0)
     assert not home.exists()
 
@@ -78,16 +78,14 @@ def test_the_home_is_closed_to_others(memory, home):
     assert [entry.stat().st_mode & 0o007 for entry in (home, memory.path)] == [0, 0]
 
 
-def test_the_gallery_groups_views_by_object(memory):
+def test_a_snapshot_groups_views_by_object(memory):
     assert memory.add("mug", views(3, 1, "render"), encoder_id="e") == 4
-    gallery = memory.gallery("e")
-    assert gallery.names == ["box", "mug"]
-    assert gallery.offsets.tolist() == [0, 2, 6]
-    expected = [view.features for view in views(2, 2) + views(1) + views(3, 1)]
-    np.testing.assert_allclose(gallery.features, expected, atol=3e-4)
-    np.testing.assert_array_equal(gallery.widths_m, [np.nan] * 2 + [0.25] * 4)
-    arrays = gallery.offsets, gallery.features, gallery.widths_m
-    assert [array.dtype for array in arrays] == [np.int64, np.float32, np.float32]
+    snapshot = Snapshot(memory.path, "e")
+    assert snapshot.names == ["box", "mug"]
+    for index, stored in enumerate([views(2, 2), views(1) + views(3, 1)]):
+        assert snapshot.vectors(index).dtype == np.float32
+        np.testing.assert_allclose(snapshot.vectors(index), [v.features for v in stored], atol=3e-4)
+    assert [view.width_m for view in snapshot.details([(0, 1), (1, 3)])] == [None, 0.25]
 
 
 def test_what_is_held_is_not_stored_twice(memory):
@@ -116,7 +114,7 @@ def test_one_bad_view_stores_nothing(memory, view, cause):
 def test_vectors_of_two_encoders_never_meet(memory):
     for call in (
         memory.require_encoder,
-        memory.gallery,
+        lambda other: Snapshot(memory.path, other),
         lambda other: memory.add("cup", views(3), encoder_id=other),
     ):
         with pytest.raises(FirstsightError, match=r"encoder e, .* is other; .*--model"):
@@ -141,7 +139,7 @@ def test_names_stay_text(path):
     memory, names = Memory(path), ["../x", "007", "7", "[bold]", "'; DROP TABLE objects; --", "杯"]
     for name in [*names, "caf\u00e9", " cafe\u0301 "]:
         memory.add(name, views(1), encoder_id="e")
-    assert memory.gallery("e").names == sorted([*names, "caf\u00e9"])
+    assert Snapshot(memory.path, "e").names == sorted([*names, "caf\u00e9"])
     assert list(path.parent.iterdir()) == [path]
 
 
@@ -270,6 +268,35 @@ def test_forget_leaves_no_trace_and_gives_the_space_back(path):
     assert path.stat().st_size < full_bytes / 2
 
 
+def test_forget_bars_no_reader_and_loses_no_change(memory, monkeypatch):
+    take_over, lock, listed = database._take_over, database._folder_lock, []
+
+    def read_meanwhile(*arguments):
+        listed.append([entry.name for entry in memory.entries()])
+        take_over(*arguments)
+
+    def write_first(path, kind):
+        if kind == fcntl.LOCK_EX and len(listed) == 1:
+            memory.add("cup", views(3), encoder_id="e")
+        return lock(path, kind)
+
+    monkeypatch.setattr(database, "_take_over", read_meanwhile)
+    monkeypatch.setattr(database, "_folder_lock", write_first)
+    memory.path.chmod(0o660)
+    with suppress(OSError):  # only root may
+        os.chown(memory.path, 1234, 1234)
+    before = memory.path.stat()
+    (memory.path.parent / ".rewriting-killed").mkdir()
+    assert memory.forget("mug") and listed == [["box"], ["box", "cup"]]
+    assert check(memory.path) == Totals(2, 5, 0)
+    after = memory.path.stat()
+    assert (after.st_mode, after.st_uid, after.st_gid) == (0o100660, before.st_uid, before.st_gid)
+    assert list(memory.path.parent.iterdir()) == [memory.path]
+    with database.reading(memory.path) as db:
+        kept = db.execute("SELECT * FROM pragma_auto_vacuum, pragma_page_size").fetchone()
+    assert kept == (1, 16384)
+
+
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
@@ -347,9 +374,9 @@ def test_restore_loses_nothing(memory, tmp_path):
     backup(memory.path, tmp_path / "old.db")
     memory.add("cup", views(3), encoder_id="e")
     _, first = restore(memory.path, tmp_path / "old.db")
-    assert memory.gallery("e").names == ["box", "mug"]
+    assert Snapshot(memory.path, "e").names == ["box", "mug"]
     _, second = restore(memory.path, first)
-    assert memory.gallery("e").names == ["box", "cup", "mug"]
+    assert Snapshot(memory.path, "e").names == ["box", "cup", "mug"]
     assert (check(first).objects, check(second).objects) == (3, 2)
 
 
@@ -372,10 +399,10 @@ def test_older_files_are_migrated_whole_or_not_at_all(memory, tmp_path, monkeypa
     assert memory.path.read_bytes() == before
 
     monkeypatch.setitem(schema.STEPS, "capitals", step)
-    assert memory.gallery("e").names == ["BOX", "MUG"]
+    assert Snapshot(memory.path, "e").names == ["BOX", "MUG"]
     restore(memory.path, old)
     assert database.format_of(memory.path) == len(schema.STEPS)
-    assert memory.gallery("e").names == ["BOX", "MUG"]
+    assert Snapshot(memory.path, "e").names == ["BOX", "MUG"]
     assert old.read_bytes() == old_bytes
 
 
@@ -384,7 +411,7 @@ def test_a_full_disk_changes_nothing_and_can_still_be_read(memory, tmp_path):
     with files_limited_to(len(before) + 50_000), pytest.raises(FirstsightError, match="free some"):
         memory.add("cup", views(3, 200, crop_bytes=20_000), encoder_id="e")
     with files_limited_to(0):
-        assert memory.gallery("e").names == ["box", "mug"]
+        assert Snapshot(memory.path, "e").names == ["box", "mug"]
         assert check(memory.path) == Totals(2, 5, 1)
         with pytest.raises(FirstsightError, match="free some"):
             backup(memory.path, tmp_path / "backup.db")
@@ -414,7 +441,6 @@ def test_a_read_only_memory_can_be_read(memory):
     code = """
 import os, sys
 from firstsight.runtime.memory.store import Memory, Path
-import sqlite_utils
 os.chdir(sys.argv[1])
 if os.getuid() == 0:  # root's capabilities would override the permissions
     import ctypes
@@ -464,7 +490,7 @@ from firstsight.runtime.memory.store import Memory, Path, View
 for line in sys.stdin:
     memory = Memory(Path(line.strip()))
     memory.add("mug", [View(sys.argv[1].encode(), "camera", np.eye(4)[0])], encoder_id="e")
-    print(len(memory.gallery("e").names), flush=True)
+    print(len(memory.entries()), flush=True)
 """
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with python(code, "a", **pipes) as first, python(code, "b", **pipes) as second:
@@ -479,7 +505,7 @@ for line in sys.stdin:
 def test_threads_may_share_a_memory(memory):
     def add_and_read(seed):
         memory.add("cup", views(seed), encoder_id="e")
-        return len(memory.gallery("e").features)
+        return sum(each.count for each in Snapshot(memory.path, "e").summaries)
 
     with ThreadPoolExecutor(4) as pool:
         assert max(pool.map(add_and_read, range(12))) == 5 + 36

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from firstsight.runtime.cloud import Cloud
 from firstsight.runtime.crops import Crop, cut_out
 from firstsight.runtime.errors import FirstsightError
 from firstsight.runtime.memory import reencoding
@@ -16,9 +17,12 @@ from firstsight.runtime.memory.backups import restore
 from firstsight.runtime.memory.database import writing
 from firstsight.runtime.memory.integrity import Totals, check
 from firstsight.runtime.memory.reencoding import reencode, views_to_reencode
-from firstsight.runtime.memory.store import Addition, Entry, Memory, View
+from firstsight.runtime.memory.snapshot import Snapshot
+from firstsight.runtime.memory.store import Addition, CloudView, Entry, Memory, View
 from firstsight.runtime.recognition.encoder import Encoder
 from firstsight.runtime.recognition.known import Known
+from firstsight.runtime.recognition.orthographic.describer import Describer
+from firstsight.runtime.recognition.orthographic.recipes import METHODS
 from firstsight.runtime.recognition.pack import load_pack
 from firstsight.runtime.recognition.views import encoded_view
 
@@ -99,11 +103,14 @@ list(reencoding.reencode(Path(sys.argv[1]), "large", encode))
 
 
 def test_a_kill_leaves_the_old_memory_and_the_work_done(memory):
-    before, size_bytes = memory.gallery("old").features, memory.path.stat().st_size
+    def vectors():
+        return [*map(Snapshot(memory.path, "old").vectors, range(3))]
+
+    before, size_bytes = vectors(), memory.path.stat().st_size
     killed = subprocess.run([sys.executable, "-c", _KILLED, memory.path], timeout=300)
     assert killed.returncode == -signal.SIGKILL
     assert check(memory.path) == Totals(3, 15, 3)
-    np.testing.assert_array_equal(memory.gallery("old").features, before)
+    np.testing.assert_array_equal(vectors(), before)
     assert views_to_reencode(memory.path, "large") == 0
 
     assert list(reencode(memory.path, "old", encoded)) == []  # which drops that work
@@ -145,7 +152,7 @@ def test_the_command_needs_only_the_new_pack(home, firstsight):
     with pytest.raises(FirstsightError, match="firstsight memory reencode"):
         memory.require_encoder(encoder_id)
     assert firstsight.json("memory", "reencode") == [
-        {"encoder_id": encoder_id, "objects": 1, "views": 2, "encoded": 2}
+        {"encoder_id": encoder_id, "objects": 1, "views": 2, "encoded": 2, "clouds_described": 0}
     ]
     evidence = memory.evidence("box")
     assert evidence.entry == Entry("box", 2, "local", is_provisional=True)
@@ -154,3 +161,19 @@ def test_the_command_needs_only_the_new_pack(home, firstsight):
         due = encoded_view(encoder, crop, old.origin, old.crop_webp)
         assert (new.crop_webp, new.origin, new.width_m) == (old.crop_webp, old.origin, old.width_m)
         assert new.patches == due.patches and new.features @ due.features > 0.999
+
+
+def test_the_command_describes_clouds_anew_and_needs_no_pack_for_that(
+    home, firstsight, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("FIRSTSIGHT_MODELS", str(tmp_path / "none"))
+    cloud = Cloud("", np.random.default_rng(0).random((200, 3), np.float32))
+    memory, old = Memory(home / "memory.db"), CloudView(cloud.to_bytes(), "older", bytes(8))
+    memory.add_all([Addition("can", [old], "")])
+    assert "no model pack 'mobilenetv2'" in firstsight.refuses("memory", "reencode")
+    (home / "config.toml").write_text('clouds.method = "good"')
+    for count in (1, 0):
+        (result,) = firstsight.json("memory", "reencode")
+        assert (result["encoder_id"], result["clouds_described"]) == (None, count)
+    due = Describer(METHODS["good"]).view(Cloud.from_bytes(old.content))
+    assert memory.evidence("can").clouds == [due]

@@ -5,6 +5,7 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,23 +14,27 @@ from fleets import Site, picture, small_fleet, tiny_pack
 
 from firstsight.runtime.capture.mesh_bytes import mesh_to_bytes
 from firstsight.runtime.cloud import Cloud
-from firstsight.runtime.config import Config
-from firstsight.runtime.crops import Crop
+from firstsight.runtime.config import Config, load_config
 from firstsight.runtime.errors import FirstsightError
 from firstsight.runtime.memory import browsing, clouds
 from firstsight.runtime.memory.backups import backup, restore
 from firstsight.runtime.memory.integrity import check
 from firstsight.runtime.memory.reencoding import reencode
 from firstsight.runtime.memory.releases import held_objects
+from firstsight.runtime.memory.snapshot import Snapshot
 from firstsight.runtime.memory.store import Addition, CloudView
 from firstsight.runtime.recognition.encoder import Encoder
+from firstsight.runtime.recognition.orthographic.describer import Describer, kept
+from firstsight.runtime.recognition.orthographic.recipes import CloudSettings
 from firstsight.runtime.recognition.pack import load_pack
 from firstsight.runtime.recognition.recognizer import Recognizer
+from firstsight.runtime.recognition.reencoding import encoding_with
 from firstsight.runtime.recognition.views import encoded_view
 from firstsight.runtime.service.updating import before_warming
 from firstsight.runtime.updates import installer, selftest, state
 from firstsight.runtime.updates.switching import Host
 from firstsight.runtime.updates.trust import trust
+from firstsight.tools.publishing.releases import require_whole
 from firstsight.tools.simulation.objects import generate_object
 
 ROLES = frozenset(["root", "targets", "snapshot", "timestamp"])
@@ -43,10 +48,7 @@ def fleet(tmp_path):
 def move_to_pack(site, length, **options):
     shutil.rmtree(site.models)
     encoder = Encoder(tiny_pack(site.models / "tiny", length, **options))
-
-    def encode(webp, origin, width_m):
-        return encoded_view(encoder, Crop.from_webp(webp, width_m), origin, webp)
-
+    encode = encoding_with(encoder, site.memory)
     list(reencode(site.memory.path, encoder.pack.manifest.encoder_id, encode))
 
 
@@ -103,8 +105,8 @@ def test_a_version_that_fails_its_self_test_rolls_back_by_itself(fleet, monkeypa
     move_to_pack(publisher, 64)
     publisher.publish()
 
-    def fail(encoder, memory, names):
-        assert "can" in robot.names() and memory.encoder_id() == "tiny-64"
+    def fail(encoder, memory, names, with_head):
+        assert "can" in robot.names() and memory.encoder_id() == "tiny-64" and with_head
         raise RuntimeError("the GPU fell over")
 
     monkeypatch.setattr(selftest, "check_memory", fail)
@@ -174,8 +176,8 @@ def test_a_name_clash_joins_both_and_loses_neither(fleet):
     assert robot.labels("box", "crate", "mug") == ["box", "box", "mug"]
     box = robot.memory.evidence("box").entry
     assert (box.origin, box.views, box.to_json()["update_views"]) == ("local", 3, 3)
-    gallery = robot.memory.gallery("tiny-48")
-    assert (gallery.names, gallery.offsets.tolist()) == (["box", "mug"], [0, 6, 9])
+    snapshot = Snapshot(robot.memory.path, "tiny-48")
+    assert (snapshot.names, [each.count for each in snapshot.summaries]) == (["box", "mug"], [6, 3])
     assert browsing.holdings(robot.memory.path, "box").origins == {"camera": 3, "render": 3}
 
     robot.memory.rename("box", "carton")
@@ -350,6 +352,86 @@ def test_a_restored_backup_catches_up_and_damage_is_repaired(fleet, tmp_path):
         check(robot.memory.path)
     assert robot.pull(publisher, again=True)["previous"] == 1
     assert robot.labels("mug", "can", "box") == ["mug", "can", "box"]
+
+
+def test_a_restore_brings_no_rolled_back_version_back(fleet, tmp_path, firstsight):
+    publisher, robot = fleet
+    publisher.learn("can")
+    publisher.publish()
+    robot.pull(publisher)
+    backup(robot.memory.path, tmp_path / "backup.db")
+    robot.rollback()
+
+    def restored():
+        with robot.here():
+            firstsight.json("memory", "restore", tmp_path / "backup.db")
+        return robot.status()["version"], robot.labels("mug", "can", "box")
+
+    assert restored() == (1, ["mug", None, "box"])
+    assert robot.pull(publisher)["state"] == "held_back"
+    robot.pull(publisher, again=True)
+    assert restored() == (2, ["mug", "can", "box"])
+
+
+def test_a_service_fetches_the_pack_that_a_restored_backup_lacks(fleet, tmp_path):
+    publisher, robot = fleet
+    backup(robot.memory.path, tmp_path / "backup.db")
+    move_to_pack(publisher, 64)
+    for cloud_pack in None, tiny_pack(tmp_path / "mobilenetv2", 56):
+        publisher.publish(cloud_pack)
+        robot.pull(publisher)
+    restore(robot.memory.path, tmp_path / "backup.db")
+    tiny_pack(robot.models / "another", 80)
+    (robot.home / "config.toml").write_text(f'updates.source = "{publisher.repository}"')
+    with robot.here():
+        before_warming(load_config())
+    assert robot.labels("mug", "box") == ["mug", "box"]
+
+
+def test_a_publisher_from_a_backup_goes_on_above_what_robots_have_seen(fleet, tmp_path):
+    publisher, robot = fleet
+    older = Site(shutil.copytree(publisher.home, tmp_path / "older"), publisher.models)
+    older.repository = publisher.repository
+    for _ in range(2):
+        publisher.publish()
+    robot.pull(publisher)
+    with older.signer() as signer, pytest.raises(FirstsightError, match="newer than this home"):
+        require_whole(signer)
+    older.learn("can")
+    older.publish()
+    assert (robot.pull(older)["version"], robot.labels("can")) == (4, ["can"])
+    with older.signer() as signer:
+        signer.rotate(ROLES)
+    with pytest.raises(FirstsightError, match="restore a later backup"):
+        publisher.publish()
+
+
+def test_clouds_with_false_features_are_rolled_back(fleet):
+    publisher, robot = fleet
+    config = Config(clouds=CloudSettings("good"))
+    points_m = np.random.default_rng(0).random((2, 200, 3), np.float32)
+    can, jar = (Describer(config.clouds.recipe).view(kept(Cloud("", own))) for own in points_m)
+    publisher.memory.add_all([Addition("can", [can], "")])
+    publisher.publish()
+    assert robot.pull(publisher, Host.of(config))["added"] == 1
+    false = (10 * np.frombuffer(jar.features, "<f4")).tobytes()
+    publisher.memory.add_all([Addition("jar", [replace(jar, features=false)], "")])
+    publisher.publish()
+    with pytest.raises(FirstsightError, match=r"a cloud of 'jar'.*back at version 2"):
+        robot.pull(publisher, Host.of(config))
+    assert clouds.cloud_index(robot.memory.path) == {"can": [can.digest]}
+
+
+def test_a_small_pull_loads_no_slow_library(fleet):
+    publisher, robot = fleet
+    publisher.learn("can")
+    publisher.publish()
+    command = [sys.executable, "-X", "importtime", "-m", "firstsight.tools.cli", "ota", "pull"]
+    with robot.here():
+        done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    loaded = set(done.stderr.split())
+    assert "1 added" in done.stdout and "tuf" in loaded
+    assert not loaded & {"numba", "scipy", "sqlite_utils"}
 
 
 def test_rotated_keys_reach_a_robot_and_the_old_ones_are_dead(fleet, tmp_path):

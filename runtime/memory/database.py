@@ -6,19 +6,18 @@ restore. The journal is SQLite's rollback journal: WAL is unsafe in the version 
 
 import fcntl
 import os
+import shutil
 import sqlite3
+import stat
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from sqlite3 import Connection
-from typing import TYPE_CHECKING
+from tempfile import TemporaryDirectory
 
 from ..errors import FirstsightError
 from .schema import APPLICATION_ID, STEPS
-
-if TYPE_CHECKING:
-    from sqlite_utils import Database
 
 __all__ = [
     "Connection",
@@ -37,6 +36,7 @@ __all__ = [
 
 LOCK_WAIT_S = 10.0
 _KEPT_RECEIPTS = 1024
+_REWRITING = ".rewriting-"
 _EVERY_CONNECTION = """
     PRAGMA foreign_keys = ON;
     PRAGMA secure_delete = ON;
@@ -79,17 +79,16 @@ def reading(path: Path) -> Iterator[Connection]:
 @contextmanager
 def writing(path: Path) -> Iterator[Connection]:
     """One transaction, which first brings the file to the current format."""
-    from sqlite_utils import Database  # it loads NumPy and pandas, which readers do without
-
     _create(path)
     with _connected(path) as connection:
         if _format(connection, path) == 0:
             connection.executescript(_NEW_FILE)
-        with Database(connection, execute_plugins=False).atomic() as database:
+        with connection:
+            connection.execute("BEGIN")
             # Write first: SQLite waits its turn only for a transaction that has not yet read.
             connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
             if _format(connection, path) < len(STEPS):
-                _migrate(database)
+                _migrate(connection)
             yield connection
 
 
@@ -142,10 +141,46 @@ def copy(path: Path, target: Path) -> None:
             source.backup(connection)
 
 
-def rewrite(path: Path) -> None:
-    """Rebuild the file from its live rows."""
-    with _connected(path) as connection:
-        connection.executescript("PRAGMA temp_store = FILE; VACUUM")
+def rewrite(path: Path) -> bool:
+    """Replace the file with one built from its live rows. Readers wait only for the renaming.
+
+    False, with the file as it was, if a change came between the two.
+    """
+    real = path.resolve()
+    with _explained(path), ExitStack() as stack:
+        with _connected(path) as source:
+            watcher, status = stack.enter_context(closing(_connect(path))), real.stat()
+            # Writers then wait before they begin. At their commit they would bar readers too.
+            watcher.execute("BEGIN IMMEDIATE")
+            before = watcher.execute("PRAGMA data_version").fetchone()
+            for litter in real.parent.glob(f"{_REWRITING}*"):  # it may hold what is forgotten
+                shutil.rmtree(litter, ignore_errors=True)
+            stage = TemporaryDirectory(prefix=_REWRITING, dir=real.parent)
+            draft = Path(stack.enter_context(stage), real.name)
+            source.execute("VACUUM INTO ?", (str(draft),))
+            _take_over(draft, status)
+            watcher.rollback()
+        with _folder_lock(path, fcntl.LOCK_EX) as folder:
+            if not (draft.exists() and os.path.samestat(status, real.stat())):
+                return False
+            watcher.execute("BEGIN EXCLUSIVE")
+            if watcher.execute("PRAGMA data_version").fetchone() != before:
+                return False
+            draft.replace(real)
+            os.fsync(folder)
+            watcher.rollback()
+    return True
+
+
+def _take_over(draft: Path, status: os.stat_result) -> None:
+    """Whoever could use the old file can use the new one, even if root or an operator made it."""
+    with draft.open("rb") as file:
+        for owner in (status.st_uid, -1):
+            with suppress(PermissionError):
+                os.fchown(file.fileno(), owner, status.st_gid)
+                break
+        os.fchmod(file.fileno(), stat.S_IMODE(status.st_mode))
+        os.fsync(file.fileno())
 
 
 @contextmanager
@@ -213,21 +248,21 @@ def _format(connection: Connection, path: Path) -> int:
     return int(version)
 
 
-def _migrate(database: "Database") -> None:
-    from sqlite_utils import Migrations
+def _migrate(connection: Connection) -> None:
+    from sqlite_utils import Database, Migrations  # slow to load, and needed only here
 
     from .summaries import summarize
 
-    migrations = Migrations("firstsight")
+    database, migrations = Database(connection, execute_plugins=False), Migrations("firstsight")
     for name, script in STEPS.items():
 
         @migrations(name=name)
-        def step(database: "Database", script: str = script) -> None:
+        def step(database: Database, script: str = script) -> None:
             database.executescript(script)
 
     migrations.apply(database)
     for (object_id,) in database.execute("SELECT id FROM objects").fetchall():
-        summarize(database.conn, object_id)  # a damaged object gets none, and can be forgotten
+        summarize(connection, object_id)  # a damaged object gets none, and can be forgotten
     database.execute(f"PRAGMA user_version = {len(STEPS)}")
 
 
@@ -251,7 +286,7 @@ def _connect(path: Path) -> Connection:
 
 
 @contextmanager
-def _folder_lock(path: Path, kind: int) -> Iterator[None]:
+def _folder_lock(path: Path, kind: int) -> Iterator[int]:
     """SQLite's own locks belong to a file, so they cannot guard its replacement by another."""
     folder = os.open(path.resolve().parent, os.O_RDONLY)
     try:
@@ -263,7 +298,7 @@ def _folder_lock(path: Path, kind: int) -> Iterator[None]:
             if time.monotonic() > deadline:
                 raise _locked(path)
             time.sleep(0.01)
-        yield
+        yield folder
     finally:
         os.close(folder)
 

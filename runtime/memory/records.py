@@ -50,17 +50,6 @@ class Addition:
 
 
 @dataclass(frozen=True)
-class Gallery:
-    """Every vector. Object i has the rows from offsets[i] up to offsets[i + 1], at least one."""
-
-    names: list[str]
-    offsets: Array  # (objects + 1,) int64
-    features: Array  # (views, length) float32; (0, 0) for an empty memory
-    widths_m: Array  # (views,) float32; NaN where unknown
-    view_ids: Array  # (views,) int64
-
-
-@dataclass(frozen=True)
 class Entry:
     name: str
     views: int  # crops and clouds

@@ -20,6 +20,7 @@ from .vectors import to_blob
 Encode = Callable[[bytes, Origin, float | None], View]  # from a view's WebP, origin and width
 
 _BATCH_VIEWS = 64
+_UNSPILLED_PAGES = 8192  # 128 MiB. Readers go on until SQLite first writes to the file
 _NOT_DONE = (
     "views.object_id IN (SELECT id FROM objects WHERE origin = 'local') "
     "AND NOT EXISTS (SELECT 1 FROM reencoded WHERE view_id = views.id AND encoder_id = :to)"
@@ -140,6 +141,7 @@ def _finish(path: Path, encoder_id: str) -> bool:
 
 
 def _replace_vectors(db: Connection, path: Path, encoder_id: str) -> None:
+    db.execute(f"PRAGMA cache_spill = {_UNSPILLED_PAGES}")
     db.execute("DELETE FROM encoder")
     db.execute(
         "INSERT INTO encoder SELECT 1, encoder_id, length(features) / 2 FROM reencoded "

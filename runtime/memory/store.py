@@ -17,20 +17,20 @@ from . import rows
 from .clouds import clouds_of
 from .database import changing, counters, damaged, format_of, reading, rewrite
 from .names import check_name
-from .records import Addition, CloudView, Entry, Evidence, Gallery, Origin, View
+from .records import Addition, CloudView, Entry, Evidence, Origin, View
 
 __all__ = [
     "Addition",
     "CloudView",
     "Entry",
     "Evidence",
-    "Gallery",
     "Memory",
     "Origin",
     "View",
     "check_name",
 ]
 
+_REWRITES = 3  # tries, since any other change spoils one
 _RENAME = "UPDATE objects SET name = ?, is_provisional = 0 WHERE id = ?"
 
 
@@ -102,27 +102,6 @@ class Memory:
     def require_encoder(self, encoder_id: str) -> None:
         with reading(self.path) as db:
             rows.feature_length(db, self.path, encoder_id)
-
-    def gallery(self, encoder_id: str) -> Gallery:
-        """Every vector at once, by the objects' names and then in the order of storing."""
-        import numpy as np
-
-        with reading(self.path) as db:
-            length = rows.feature_length(db, self.path, encoder_id)
-            objects = [(i, entry) for i, entry in rows.objects_of(db, self.path) if entry.crops]
-            offsets = np.cumsum([0, *(entry.crops for _, entry in objects)], dtype=np.int64)
-            if objects and int(offsets[-1]) * length > self.path.stat().st_size:
-                raise damaged(self.path, "it counts more vectors than it can hold")
-            features = np.empty((offsets[-1], length), np.float32)
-            widths_m = np.empty(offsets[-1], np.float32)
-            view_ids = np.empty(offsets[-1], np.int64)
-            for (object_id, _), start, end in zip(objects, offsets, offsets[1:], strict=False):
-                own = slice(start, end)
-                view_ids[own], widths_m[own] = rows.load_vectors(
-                    db, self.path, object_id, features[own]
-                )
-        ends = {entry.name: end for end, (_, entry) in enumerate(objects, 1)}
-        return Gallery(list(ends), offsets[[0, *ends.values()]], features, widths_m, view_ids)
 
     def stamp(self) -> tuple[int, int, int] | None:
         """A value that changes when the memory does, for the price of one system call."""
@@ -210,10 +189,9 @@ class Memory:
             rows.drop(db, rows.id_of(db, name))
         # secure_delete zeroes the rows, but not the copies that SQLite left when it moved them.
         try:
-            rewrite(self.path)
+            return any(rewrite(self.path) for _ in range(_REWRITES))
         except FirstsightError:
             return False  # forgetting must work on a nearly full disk, where it makes room
-        return True
 
     def forget_views(self, name: str, digests: Sequence[bytes]) -> int:
         """Take back the views that have these digests, and return how many are left.

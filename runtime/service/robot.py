@@ -15,6 +15,7 @@ from ..link.messages import Refused
 from ..memory.store import Memory
 from ..paths import home_dir, memory_path
 from ..recognition.encoder import Encoder
+from ..scanning.devices import choose_device
 from .curiosity import Curiosity
 from .feed import Captured, Feed
 from .jobs import Jobs, Publish
@@ -112,7 +113,7 @@ class Robot:
 
     def status(self) -> Json:
         knowledge, encoder, camera = self.knowledge, self.knowledge.encoder, self.feed.status()
-        now_s = time.monotonic()
+        now_s, device = time.monotonic(), choose_device()  # which the warm-up has found
         recent_s = [done_s for done_s in self._done_s.copy() if done_s > now_s - _RATE_OVER_S]
         return {
             "paused": self.feed.is_paused,
@@ -127,6 +128,7 @@ class Robot:
             "provider": encoder.provider,
             "precision": encoder.precision,
             "rejected_providers": encoder.rejected,
+            "scan_device": {"name": device.name, "detail": device.detail},
             "memory": {
                 "version": knowledge.version,
                 "objects": len(knowledge.entries),

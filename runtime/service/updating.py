@@ -14,15 +14,16 @@ from ..link import control_messages as ask
 from ..link.control_messages import Json, error_json
 from ..link.messages import Refused
 from ..link.pairing import paired_workstation
-from ..paths import home_dir
-from ..recognition.encoder import Encoder
+from ..memory.store import Memory
+from ..paths import home_dir, memory_path
 from ..recognition.pack import installed_folders
 from ..updates import installer, offers, state
 from ..updates.sources import WORKSTATION
-from ..updates.switching import Host
+from ..updates.switching import Host, lacks_packs
 from .heap import release_memory
 from .jobs import Jobs, Publish, Worker
 from .knowledge import Knowledge
+from .packs import pack_to_run
 
 _LOOK_EVERY_S = 1.0
 _SOON_S = 60.0
@@ -49,14 +50,18 @@ def polled_source(config: Config) -> str | None:
 
 
 def before_warming(config: Config) -> None:
-    """Finish what a crash cut short, and give a new robot its first pack."""
-    host = Host(partial(Encoder, providers=config.providers), _log.info)
+    """Finish what a crash cut short, and fetch a pack for a robot that has none to run."""
+    host = Host.of(config, _log.info)
     try:
         installer.finish_interrupted(host)
     except FirstsightError as error:
         _log.warning("warning: %s", error)
-    if not (config.model or installed_folders()) and (source := polled_source(config)):
-        installer.pull(source, host)
+    try:
+        pack_to_run(config, Memory(memory_path()))
+    except FirstsightError:
+        is_new = not (config.model or installed_folders())
+        if (is_new or lacks_packs()) and (source := polled_source(config)):
+            installer.pull(source, host)
 
 
 class Updates:
@@ -70,7 +75,7 @@ class Updates:
     ) -> None:
         self._config, self._knowledge, self._jobs = config, knowledge, jobs
         self._publish, self._catch_up = publish, catch_up
-        self._host = Host(knowledge.encoders.open, _log.info)
+        self._host = Host(knowledge.encoders.open, _log.info, config)
         self.worker = Worker("update")
         self._lock = threading.Lock()
         self._status: Json = {}

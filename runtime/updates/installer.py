@@ -70,6 +70,16 @@ def finish_interrupted(host: Host) -> None:
             switching.confirm(host)
 
 
+def after_restore(host: Host) -> None:
+    """A backup may hold a version that was rolled back since, and it never holds a pack."""
+    with alone_in(updates_dir()):
+        while (version := switching.current_version()) in load_state().undone:
+            back = switching.go_back(host, even_to_nothing=True)
+            host.tell(f"the backup's version {version} was rolled back, so {back} is in force")
+        if switching.lacks_packs():
+            host.tell("the model pack of the backup's version is gone; run: firstsight ota pull")
+
+
 def leave() -> None:
     with alone_in(updates_dir()):
         switching.leave()
@@ -154,7 +164,7 @@ def _install(
     if for_clouds:
         new = replace(new, cloud_pack_id=packs.id_of(for_clouds.pack))
     if for_clouds and not (current and current.cloud_pack_id == new.cloud_pack_id):
-        _tested(for_clouds.pack, Host(), with_head=False)
+        _tested(for_clouds.pack, Host.of(host.config), with_head=False)
     encoder = _tested(pack, host, with_head=not (current and current.pack_id == new.pack_id))
 
     for object_id in releases.held_objects(path).values() if again else ():
@@ -169,7 +179,9 @@ def _install(
     reencoded = switching.switch_to(host, new, named, pack)
     switching.confirm(host, {name for name, key in named.items() if before.get(name) != key})
     with suppress(OSError):
-        change_state(rolled_back=min(load_state().rolled_back, release.version - 1))
+        state = load_state()
+        undone = [version for version in state.undone if version != release.version]
+        change_state(rolled_back=min(state.rolled_back, release.version - 1), undone=undone)
         downloads.sweep(set())
     return {"state": "installed", **_changes(before, named), "reencoded": reencoded}
 

@@ -29,6 +29,7 @@ _SPARE_BYTES = 16 * 2**20
 class State(msgspec.Struct):
     highest: int = 0  # of all versions seen
     rolled_back: int = 0  # no version up to this one is installed unasked
+    undone: list[int] = []  # the very versions that were rolled back, which a backup may hold
     signed_unix_s: int = 0  # of the newest release: no true clock shows an earlier time
     expires: str | None = None
     source: str | None = None  # of the last pull that succeeded

@@ -3,30 +3,33 @@
 import shutil
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
-from ..crops import Crop
+from ..config import Config
 from ..errors import FirstsightError
 from ..link.messages import Refused
 from ..memory import reencoding, releases
+from ..memory.clouds import cloud_index
 from ..memory.releases import Installed
-from ..memory.store import Memory, Origin, View
+from ..memory.store import Memory
 from ..paths import memory_path
 from ..recognition.encoder import Encoder
 from ..recognition.orthographic.recipes import CLOUD_PACK
 from ..recognition.pack import (
     Pack,
     choose_pack,
+    load_pack,
     pack_of_encoder,
     read_pack,
     received_folder,
     shared_folders,
 )
-from ..recognition.views import encoded_view
+from ..recognition.reencoding import encoding_with
 from . import packs, selftest
 from .formats import REPUBLISH
 from .state import change_state, load_state, root_path, updates_dir
 
+_KEPT_UNDONE = 1000
 _ROUNDS = 10  # of re-encoding what the robot has learned during the last one
 
 
@@ -36,6 +39,12 @@ class Host:
 
     open_encoder: Callable[[Pack], Encoder] = Encoder
     tell: Callable[[str], None] = lambda text: None
+    config: Config = field(default_factory=Config)
+
+    @classmethod
+    def of(cls, config: Config, tell: Callable[[str], None] = lambda text: None) -> "Host":
+        """It tests a pack as the service would run it."""
+        return cls(lambda pack: Encoder(pack, providers=config.providers), tell, config)
 
 
 def switch_to(host: Host, release: Installed, named: Mapping[str, str], pack: Pack) -> int:
@@ -48,14 +57,18 @@ def switch_to(host: Host, release: Installed, named: Mapping[str, str], pack: Pa
     return _with_encoder(host, pack, lambda: releases.push(memory_path(), release, named, base))
 
 
-def confirm(host: Host, new_names: Collection[str] = ()) -> None:
-    """Test the release in force, unless it has passed. If it fails, roll it back and raise."""
-    current = next(iter(releases.installed_releases(memory_path())), None)
+def confirm(host: Host, new_names: Collection[str] | None = None) -> None:
+    """Test the release in force, unless it has passed. If it fails, roll it back and raise.
+
+    Without `new_names`, as after a crash, everything is taken to be new.
+    """
+    current, previous, *_ = *releases.installed_releases(memory_path()), None, None
     if current is None or current.is_tested:
         return
+    if new_names is None:
+        new_names, previous = releases.contents(memory_path()), None
     try:
-        encoder = host.open_encoder(_pack_of(current))
-        selftest.check_memory(encoder, Memory(memory_path()), new_names)
+        _test(host, current, previous, new_names)
     except Exception as error:  # whatever a bad graph or object raises
         back = go_back(host, even_to_nothing=True)
         fault = error.cause if isinstance(error, FirstsightError) else repr(error)
@@ -81,7 +94,9 @@ def go_back(host: Host, even_to_nothing: bool = False) -> int:
         )
     target = _with_packs(previous or replace(current, version=0, content_id=""), current)
     # Noted first: a crash may hold back a version that stays in force, but never the reverse.
-    change_state(rolled_back=max(current.version, load_state().rolled_back))
+    state = load_state()
+    undone = sorted({*state.undone, current.version})[-_KEPT_UNDONE:]
+    change_state(rolled_back=max(current.version, state.rolled_back), undone=undone)
     _pop(host, target, current)
     return target.version
 
@@ -104,6 +119,31 @@ def sweep() -> None:
 
 def current_version() -> int:
     return next((each.version for each in releases.installed_releases(memory_path())), 0)
+
+
+def lacks_packs() -> bool:
+    """As when an old backup was restored."""
+    in_force = releases.installed_releases(memory_path())[:1]
+    return not all(packs.has_packs(each.pack_id, each.cloud_pack_id) for each in in_force)
+
+
+def _test(
+    host: Host, current: Installed, previous: Installed | None, new_names: Collection[str]
+) -> None:
+    memory, encoder = Memory(memory_path()), host.open_encoder(_pack_of(current))
+    is_new_pack = not previous or previous.pack_id != current.pack_id
+    selftest.check_memory(encoder, memory, new_names, is_new_pack)
+    is_new_pack = not previous or previous.cloud_pack_id != current.cloud_pack_id
+    if any(is_new_pack or name in new_names for name in cloud_index(memory.path)):
+        from ..recognition.orthographic.describer import Describer
+
+        recipe = host.config.clouds.recipe
+        try:
+            if recipe.needs_encoder:
+                load_pack(recipe.model)
+        except FirstsightError:
+            return  # a robot without that pack judges no cloud, before or after
+        selftest.check_clouds(Describer(recipe, host.config.providers), memory, new_names)
 
 
 def _pack_of(release: Installed) -> Pack:
@@ -146,11 +186,7 @@ def _pop(host: Host, target: Installed, current: Installed) -> None:
 
 def _with_encoder(host: Host, pack: Pack, switch: Callable[[], bool]) -> int:
     """Encode the robot's own views for this pack until the switch finds none left."""
-    encoder, encoded = host.open_encoder(pack), 0
-
-    def encode(webp: bytes, origin: Origin, width_m: float | None) -> View:
-        return encoded_view(encoder, Crop.from_webp(webp, width_m), origin, webp)
-
+    encode, encoded = encoding_with(host.open_encoder(pack), Memory(memory_path())), 0
     for _ in range(_ROUNDS):
         if switch():
             return encoded

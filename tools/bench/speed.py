@@ -155,15 +155,16 @@ def crop_to_answer(encoder: Encoder) -> Race:
     with tempfile.TemporaryDirectory(prefix="firstsight-speed-") as home:
         memory = Memory(Path(home) / "memory.db")
         store(memory, lessons)
-        recognizer, gallery = Recognizer(encoder, memory), memory.gallery(eager.encoder_id)
-        owners = np.repeat(gallery.names, np.diff(gallery.offsets))
+        recognizer = Recognizer(encoder, memory)
+        owners = [name for name, lesson in lessons.items() for _ in lesson.views]
+        vectors = np.array([view.features for own in lessons.values() for view in own.views])
         mine, theirs = {}, {}
 
         def ours(index: int) -> None:
             mine[index] = recognizer.recognize([crops[index]]).label
 
         def peer(index: int) -> None:
-            theirs[index] = owners[np.argmax(gallery.features @ eager.run(crops[index])[0])]
+            theirs[index] = owners[np.argmax(vectors @ eager.run(crops[index])[0])]
 
         in_turn(2, ours, peer)
         ours_ms, peer_ms = in_turn(len(crops), ours, peer)

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from firstsight.runtime.errors import FirstsightError
 from firstsight.runtime.link.control_messages import Json
 from firstsight.runtime.memory.store import Addition, Memory
 from firstsight.runtime.pipeline import Lesson, store
@@ -146,6 +147,8 @@ def _watch(robot: Running, repository: Path) -> _Watched:
                 is_over, outcome = True, robot.client.wait(job_id)["result"]  # or it raises
         peak_mb = max(peak_mb, robot.resident_mb())
         robot.until(lambda: robot.process.poll() is None)  # raises if it has ended
+        if time.perf_counter() > began_s + 3 * PATIENCE_S:
+            raise FirstsightError("no frame was answered by the update", "see the service's log")
     seconds = time.perf_counter() - began_s
     events += robot.events(0.3)
     return _Watched(outcome, seconds, _longest_gap_ms(events), peak_mb - before_mb)

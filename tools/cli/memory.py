@@ -9,14 +9,17 @@ import typer
 
 from firstsight.runtime.errors import FirstsightError
 from firstsight.runtime.files import staged
+from firstsight.runtime.memory.clouds import cloud_index, outdated_clouds, replace_features
 from firstsight.runtime.memory.database import damaged
-from firstsight.runtime.memory.store import Entry, Evidence, Memory, Origin, View, check_name
-from firstsight.runtime.paths import memory_path
+from firstsight.runtime.memory.store import Entry, Evidence, Memory, check_name
+from firstsight.runtime.paths import home_dir, memory_path
 
-from .common import JsonFlag, ModelOption, note, open_encoder, progress, report
+from .clouds import open_describer
+from .common import JsonFlag, ModelOption, fields, note, open_encoder, progress, report
 
 if TYPE_CHECKING:
     from firstsight.runtime.memory.integrity import Totals
+    from firstsight.runtime.recognition.encoder import Encoder
 
 app = typer.Typer(help="Look after the memory.", no_args_is_help=True)
 
@@ -130,35 +133,59 @@ def restore(
     totals, kept = backups.restore(memory_path(), file)
     value = {"restored": str(file), **asdict(totals), "replaced": str(kept) if kept else None}
     text = f"restored {file} ({_words(totals)})"
+    if (home_dir() / "updates").exists():
+        from .ota import after_restore
+
+        after_restore()
     report(as_json, value, f"{text}; the replaced memory is kept as {kept}" if kept else text)
 
 
 @app.command()
 def reencode(model: ModelOption = None, as_json: JsonFlag = False) -> None:
-    """Move the memory to another model pack, by encoding its stored crops again."""
-    from firstsight.runtime.crops import Crop
+    """Move the memory to another model pack, by encoding its stored crops and clouds again."""
+    memory, encoder_id, encoded, described = Memory(memory_path()), None, 0, 0
+    has_clouds = bool(cloud_index(memory.path))
+    if model or memory.encoder_id() or not has_clouds:
+        encoder = open_encoder(model)
+        encoder_id, encoded = encoder.pack.manifest.encoder_id, _encode_crops(memory, encoder)
+    try:
+        described = _describe_clouds(memory) if has_clouds else 0
+    except FirstsightError as error:
+        if not encoder_id:
+            raise
+        note(f"warning: not all clouds were described again: {error}")  # the crops have moved
+    entries = memory.entries()
+    counts = {
+        "objects": len(entries),
+        "views": sum(entry.views for entry in entries),
+        "encoded": encoded,
+        "clouds_described": described,
+    }
+    text = f"the memory suits {encoder_id or 'the method for clouds'} ({fields(counts)})"
+    report(as_json, {"encoder_id": encoder_id, **counts}, text)
+
+
+def _encode_crops(memory: Memory, encoder: "Encoder") -> int:
     from firstsight.runtime.memory import reencoding
-    from firstsight.runtime.recognition.views import encoded_view
+    from firstsight.runtime.recognition.reencoding import encoding_with
 
-    memory, encoder = Memory(memory_path()), open_encoder(model)
     encoder_id = encoder.pack.manifest.encoder_id
-
-    def encode(webp: bytes, origin: Origin, width_m: float | None) -> View:
-        try:
-            crop = Crop.from_webp(webp, width_m)
-        except OSError as error:
-            raise damaged(memory.path, "a crop is no WebP picture") from error
-        return encoded_view(encoder, crop, origin, webp)
-
     if total := reencoding.views_to_reencode(memory.path, encoder_id):
         note(f"encoding {total} views with {encoder_id}; if this is stopped, run it again to go on")
-    steps = reencoding.reencode(memory.path, encoder_id, encode)
-    encoded = sum(1 for _ in progress(steps, "encoding", total))
-    entries = memory.entries()
-    objects, views = len(entries), sum(entry.views for entry in entries)
-    value = {"encoder_id": encoder_id, "objects": objects, "views": views, "encoded": encoded}
-    text = f"the memory suits {encoder_id} (objects: {objects}, views: {views}, encoded: {encoded})"
-    report(as_json, value, text)
+    steps = reencoding.reencode(memory.path, encoder_id, encoding_with(encoder, memory))
+    return sum(1 for _ in progress(steps, "encoding", total))
+
+
+def _describe_clouds(memory: Memory) -> int:
+    """Else every process would describe them anew, each time that it starts."""
+    from firstsight.runtime.recognition.orthographic.recognizer import described
+
+    describer = open_describer(None, None)
+    digests, count = outdated_clouds(memory.path, describer.id), 0
+    for views in progress(described(describer, memory, digests), "describing clouds"):
+        replace_features(memory.path, views)
+        count += len(views)
+    return count
 
 
 def _flagged(entry: Entry) -> str:

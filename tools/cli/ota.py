@@ -72,6 +72,8 @@ def publish(
         )
     if left_out := result["provisional_left_out"]:
         note(f"{left_out} provisional objects stay here; rename them to share them")
+    if not result["objects"] and result["version"] > 1:
+        note("this version holds no objects, so robots drop all that earlier ones brought")
     text = (
         f"published version {result['version']} with {result['objects']} objects "
         f"({result['written_bytes'] / 1e6:.1f} MB new); it expires at {result['expires']}"
@@ -163,14 +165,21 @@ def rollback(as_json: JsonFlag = False) -> None:
     _report_outcome(as_json, installer.rollback(_host()))
 
 
-def _host() -> "Host":
+def after_restore() -> None:
+    """The memory is replaced by now, so a fault here is no failure of the command."""
+    from firstsight.runtime.updates import installer
+
+    try:
+        installer.after_restore(_host(is_telling=True))
+    except (FirstsightError, OSError) as error:
+        note(f"warning: the backup may hold an update that was rolled back: {error}")
+
+
+def _host(is_telling: bool = False) -> "Host":
     from firstsight.runtime.config import load_config
-    from firstsight.runtime.recognition.encoder import Encoder
     from firstsight.runtime.updates.switching import Host
 
-    tell = note if sys.stderr.isatty() else lambda text: None
-    providers = load_config().providers  # a pack is tested as the service would run it
-    return Host(lambda pack: Encoder(pack, providers=providers), tell)
+    return Host.of(load_config(), note if is_telling or sys.stderr.isatty() else lambda text: None)
 
 
 def _report_outcome(as_json: bool, outcome: dict[str, Any]) -> None:

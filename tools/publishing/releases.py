@@ -42,6 +42,7 @@ def publish(
 ) -> dict[str, Any]:
     """Every local object that a person has named."""
     manifest = pack.manifest
+    signer.catch_up()
     memory.require_encoder(manifest.encoder_id)
     contents = local_contents(memory.path)
     left_out = [entry.name for entry in memory.entries() if entry.is_provisional]
@@ -73,7 +74,7 @@ def publish(
         "objects": len(objects),
         "provisional_left_out": len(left_out),
         "camera_crops": with_camera_crops,
-        "packs": [each.manifest.name for each in (pack, cloud_pack) if each and with_packs],
+        "packs": sorted({each.manifest.name for each in (pack, cloud_pack) if each and with_packs}),
         "written_bytes": chunks.written_bytes,
         "expires": utc_text(signer.ledger.expires_unix_s),
     }
@@ -100,6 +101,11 @@ def sign_release(
 
 def require_whole(signer: Signer) -> None:
     """Fresh signatures on an old copy would name files that it lacks."""
+    if signer.missed_signings:
+        raise FirstsightError(
+            f"{signer.repository} is newer than this home, which may be from a backup",
+            "check firstsight memory list, and then run: firstsight ota publish REPO",
+        )
     for paths in signer.ledger.chunks[-1:]:
         if not all((signer.repository / path).exists() for path in paths if "chunks" in path):
             raise FirstsightError(

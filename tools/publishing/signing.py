@@ -79,11 +79,35 @@ class Signer:
     @property
     def is_due(self) -> bool:
         """Half of the signatures' time is over in this copy, which may not be the last signed."""
+        if (timestamp := self._own(_TIMESTAMP, Timestamp.type)) is None:
+            return True
+        return timestamp.expires.timestamp() - time.time() < self.ledger.days * _DAY_S / 2
+
+    @property
+    def missed_signings(self) -> int:
+        """How often this copy was signed since the ledger was: a home from a backup is behind."""
+        if self._own(f"metadata/{len(self.ledger.roots) + 1}.root.json", Root.type):
+            raise FirstsightError(
+                f"the keys of {self.repository} were replaced after this home last signed it",
+                f"restore a later backup of {publisher_dir()}",
+            )
+        timestamp = self._own(_TIMESTAMP, Timestamp.type)
+        return max(timestamp.version - self.ledger.metadata_version, 0) if timestamp else 0
+
+    def catch_up(self) -> None:
+        """Robots refuse numbers that they have seen, and each signing may have been a version."""
+        missed = self.missed_signings
+        self.ledger.metadata_version += missed
+        self.ledger.version += missed
+
+    def _own(self, path: str, role: str) -> Signed | None:
+        """A file of this copy, if this home's key for the role has signed it."""
         with suppress(RepositoryError):
-            data = read_file(self.repository, _TIMESTAMP, MAX_METADATA_BYTES) or b""
-            expires = Metadata[Timestamp].from_bytes(data).signed.expires
-            return expires.timestamp() - time.time() < self.ledger.days * _DAY_S / 2
-        return True
+            found = Metadata.from_bytes(read_file(self.repository, path, MAX_METADATA_BYTES) or b"")
+            self.root.signed.verify_delegate(role, found.signed_bytes, found.signatures)
+            signed: Signed = found.signed
+            return signed if signed.type == role else None
+        return None
 
     def rotate(self, roles: frozenset[str]) -> None:
         """New keys for these roles, in a root that both the old root key and the new one sign."""

@@ -90,6 +90,13 @@ class Server:
                 return self._answer(key, robot, messages.decode_request(data))
             guest = self._invited.name_of(key)
             if guest and isinstance(request := messages.decode_request(data), messages.Join):
+                # A public key is no secret, so naming one proves no right to rename its robot.
+                if self._robots.name_of(request.key) not in (None, guest):
+                    raise Refused(
+                        "already_paired",
+                        "this robot is paired already, under another name",
+                        "to rename it, first run on the workstation: firstsight pair --revoke NAME",
+                    )
                 self._robots.allow(guest, request.key)
                 self._invited.revoke(guest)
                 log.info("%s: paired", guest)
