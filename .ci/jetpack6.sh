@@ -23,7 +23,9 @@ pip install --quiet --upgrade pip build
 python -m build --outdir "$environment/dist" . >"$environment/build.log" 2>&1 ||
   { cat "$environment/build.log"; exit 1; }
 # The tests build their small graphs with onnx, which import-linter keeps out of the runtime.
+# They compile the CUDA kernels with the NVVM of JetPack 6's CUDA 12.6, which needs no GPU.
 pip install --quiet --constraint firmware_cfg/jetpack6.txt \
-  "$(echo "$environment"/dist/*.whl)[cpu,realsense]" pytest hypothesis onnx uv
+  "$(echo "$environment"/dist/*.whl)[cpu,cuda,realsense]" pytest hypothesis onnx uv \
+  'cuda-bindings==12.*' 'nvidia-cuda-nvcc-cu12==12.6.*' 'nvidia-cuda-nvrtc-cu12==12.6.*'
 python -c 'import importlib.util as u; assert not (u.find_spec("torch") or u.find_spec("open3d"))'
-pip list 2>/dev/null | grep -E '^(numpy|onnxruntime|numba) '
+pip list 2>/dev/null | grep -E '^(numpy|onnxruntime|numba|numba-cuda) '

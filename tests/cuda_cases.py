@@ -4,6 +4,7 @@ On a machine with a GPU, run it as it is: pytest tests/cuda_cases.py
 """
 
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -21,7 +22,7 @@ from firstsight.runtime.scanning.alignment import ROUGH
 from firstsight.runtime.scanning.backend import CpuBackend
 from firstsight.runtime.scanning.gpu import aligner, alignment, prediction, volume
 from firstsight.runtime.scanning.gpu.backend import GpuBackend
-from firstsight.runtime.scanning.gpu.compiling import IS_SIMULATED
+from firstsight.runtime.scanning.gpu.driver import IS_SIMULATED
 from firstsight.runtime.scanning.scanner import Scanner
 from firstsight.runtime.scanning.sighting import Extent, look
 from firstsight.runtime.scanning.view import Samples
@@ -82,7 +83,8 @@ def assert_same_as_on_the_cpu(scan, shots, monkeypatch):
     assert np.abs(scan.mesh.colors_rgb.astype(int) - right.mesh.colors_rgb[nearest]).mean() < 1
 
 
-def test_the_kernels_pass_the_self_test_and_the_doctor_says_so():
+def test_the_kernels_pass_the_self_test_and_the_doctor_says_so(monkeypatch):
+    monkeypatch.setenv(devices.VARIABLE, "cuda")  # however slow
     (finding,) = findings_of("scanning", Path("/"))
     assert finding.level == "ok" and "passes its self-test" in finding.detail
 
@@ -169,6 +171,25 @@ def test_no_samples_no_support_and_no_pairs(shots, views):
     assert fit.matched == 0 and found == pytest.approx(pose, abs=1e-6)
     assert found[:3, :3] @ found[:3, :3].T == pytest.approx(np.eye(3), abs=1e-12)
     assert len(gpu.pair_systems([none], views[:1], [pose], [], ROUGH[0])) == 0
+
+
+def test_a_thread_that_drops_a_scan_has_a_context_before_memory_is_freed(monkeypatch):
+    backends, attached, attach = [GpuBackend(*GRID)], [], cuda.current_context
+    monkeypatch.setattr(
+        cuda, "current_context", lambda: attached.append(threading.current_thread()) or attach()
+    )
+    dropper = threading.Thread(target=backends.clear)
+    dropper.start()
+    dropper.join()
+    assert dropper in attached
+
+
+def test_depth_of_64_bits_is_not_read_as_32(shots):
+    wide = replace(shots[0].frame, depth_m=shots[0].frame.depth_m.astype(float))
+    gpu, cpu = GpuBackend(*GRID), CpuBackend(*GRID)
+    fuse(gpu, replace(shots[0], frame=wide))
+    fuse(cpu, shots[0])
+    assert self_test.volume_mismatch(cpu.volume(), gpu.volume()) <= self_test.MAX_MISMATCH
 
 
 def test_the_race_checks_its_outputs(shots, trusted, monkeypatch):

@@ -1,5 +1,6 @@
 """The CUDA path without a GPU: simulated, compiled by NVVM, and chosen or given up."""
 
+import ctypes
 import os
 import re
 import subprocess
@@ -11,7 +12,7 @@ import numpy as np
 import pytest
 
 from firstsight.runtime.errors import FirstsightError
-from firstsight.runtime.scanning import devices
+from firstsight.runtime.scanning import devices, pace
 from firstsight.runtime.scanning.backend import CpuBackend
 from firstsight.runtime.scanning.scanner import Scanner
 from firstsight.runtime.scanning.scene import SceneScanner
@@ -39,26 +40,79 @@ def test_the_kernels_equal_the_cpus_in_the_simulator(tmp_path):
     assert result.returncode == 0, result.stdout + result.stderr
 
 
-def test_every_kernel_compiles_for_an_orin_in_32_bits_and_registers(monkeypatch):
-    """The simulator checks no types, and one stray float64 would slow a Jetson many times."""
+@pytest.fixture
+def kernels():
     pytest.importorskip("numba_cuda", reason="needs the extra cuda")
-    from numba import cuda
-
-    try:
-        cuda.compile_ptx(lambda: None, "void()", cc=(8, 7))
-    except Exception as error:
-        pytest.skip(f"needs NVVM, from the CUDA toolkit ({str(error)[:80]})")
     from firstsight.runtime.scanning.gpu import alignment, compiling, prediction, volume
 
-    orin = SimpleNamespace(compute_capability=(8, 7))
-    monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: orin)
     everything = [each for m in (alignment, prediction, volume) for each in vars(m).values()]
     kernels = [each for each in everything if isinstance(each, compiling.Kernel)]
     assert len(kernels) == 7
+    return kernels
+
+
+def test_every_kernel_compiles_for_an_orin_in_32_bits_and_registers(kernels, monkeypatch):
+    """The simulator checks no types, and one stray float64 would slow a Jetson many times."""
+    from numba import cuda
+
+    orin = SimpleNamespace(compute_capability=(8, 7))
+    monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: orin)
     for kernel in kernels:
         ptx, _ = cuda.compile_ptx(kernel.function, kernel.signature, cc=(8, 7))
         slow = re.findall(r"\S*\.f64\S*|cvt\S*\.f32\.[su]64|cvt\S*64\.f32|\S+\.local\S*", ptx)
         assert ".entry" in ptx and not slow, kernel.function.__name__
+
+
+def test_arguments_are_passed_as_numba_would_pass_them(kernels):
+    from numba.cuda.core.sigutils import normalize_signature
+    from numba.cuda.cudadrv.devicearray import DeviceNDArray
+    from numba.cuda.cudadrv.driver import MemoryPointer
+    from numba.cuda.dispatcher import _Kernel
+
+    from firstsight.runtime.scanning.gpu.driver import flattened, scalar_types
+
+    def example(number, kind):
+        if not hasattr(kind, "ndim"):
+            return number
+        like = np.empty((number, 3, 5)[: kind.ndim], str(kind.dtype))
+        memory = MemoryPointer(None, ctypes.c_void_p(number << 40), like.nbytes)
+        return DeviceNDArray(like.shape, like.strides, like.dtype, gpu_data=memory)
+
+    for kernel in kernels:
+        kinds, theirs = normalize_signature(kernel.signature)[0], []
+        arguments = [example(number, kind) for number, kind in enumerate(kinds, 7)]
+        for kind, value in zip(kinds, arguments, strict=True):
+            _Kernel._prepare_args(SimpleNamespace(extensions=[]), kind, value, 0, [], theirs)
+        assert repr(flattened(scalar_types(kernel.signature), arguments)) == repr(theirs)
+
+
+@pytest.mark.parametrize(
+    ("wanted", "call_s", "chosen"), [("auto", 1, "cuda"), ("auto", 3, "cpu"), ("cuda", 3, "cuda")]
+)
+def test_auto_passes_over_a_gpu_that_is_right_but_slower(
+    wanted, call_s, chosen, monkeypatch, tmp_path, caplog
+):
+    """The clock counts fusions: the CPU's take 2 s. The GPU's first also compiles."""
+    spent_s, fuse = [], CpuBackend.fuse
+
+    class Timed(CpuBackend):
+        start_s = 1000
+
+        def fuse(self, *arguments):
+            spent_s.append(call_s + self.start_s)
+            self.start_s = 0
+            fuse(self, *arguments)
+
+    monkeypatch.setattr(CpuBackend, "fuse", lambda *all: spent_s.append(2) or fuse(*all))
+    monkeypatch.setattr(pace, "time", SimpleNamespace(perf_counter=lambda: sum(spent_s)))
+    gpu = SimpleNamespace(GpuBackend=Timed, gpu_name=lambda: "a GPU")
+    monkeypatch.setitem(sys.modules, "firstsight.runtime.scanning.gpu.backend", gpu)
+    monkeypatch.setattr(devices, "_missing", lambda: None)
+    monkeypatch.setenv(devices.VARIABLE, wanted)
+    assert devices.choose_device().name == chosen and not caplog.text
+    (finding,) = findings_of("scanning", tmp_path)
+    assert finding.level == "ok"
+    assert ("slower than the CPU (3000.0 against 2000.0" in finding.detail) == (chosen == "cpu")
 
 
 def test_without_a_driver_nothing_of_cuda_is_imported():

@@ -13,9 +13,11 @@ import numba
 from ..errors import FirstsightError
 from ..frames import Array
 from .backend import Backend, CpuBackend
+from .pace import frame_times_s
 
 VARIABLE = "FIRSTSIGHT_SCAN_DEVICE"
 NO_DRIVER, NO_PACKAGE = "there is no NVIDIA driver", "numba-cuda is not installed"
+SLOWER = "is slower than the CPU"
 _FIX = f"run: firstsight doctor scanning, or set {VARIABLE}=auto to let the CPU scan"
 
 _log = logging.getLogger(__name__)
@@ -78,14 +80,26 @@ def find_gpu() -> Device:
 
         name = gpu_name()
         if not (wrong := self_test(GpuBackend)):
-            _log.info("scanning on %s", name)
-            return Device("cuda", name, GpuBackend)
+            device = _faster(Device("cuda", name, GpuBackend))
+            _log.info("scanning on %s: %s", device.name, device.detail)
+            return device
         cause = f"{name} failed its self-test ({wrong})"
     except Exception as error:  # drivers, compilers and bindings each have errors of their own
         cause = f"CUDA cannot be used ({_in_a_line(error)})"
     if wanted_device() == "auto":
         _log.warning("scanning on the CPU: %s", cause)
     return Device("cpu", cause)
+
+
+def _faster(gpu: Device) -> Device:
+    """Only `auto` asks. The simulator would take minutes to lose."""
+    if wanted_device() != "auto" or numba.config.ENABLE_CUDASIM:
+        return gpu
+    gpu_s, cpu_s = frame_times_s(gpu.open, CpuBackend)
+    if gpu_s <= cpu_s:
+        return gpu
+    times = f"{1000 * gpu_s:.1f} against {1000 * cpu_s:.1f} ms a frame"
+    return Device("cpu", f"{gpu.detail} {SLOWER} ({times})")
 
 
 def _missing() -> str | None:

@@ -5,12 +5,12 @@ from dataclasses import astuple
 
 import numpy as np
 
-from ..frames import Array, Frame, Intrinsics
-from ..geometry import back_project, direction, inverse, look_at, pose, transform
-from ..perception.surface import measure_surface
+from ..frames import Array, Intrinsics
+from ..geometry import inverse, pose, transform
 from .alignment import Fit, Stage
 from .backend import Backend, CpuBackend
-from .view import COARSE, FINE, View, make_view
+from .egg import BOUNDS_M, egg_pose, film_egg
+from .view import COARSE, FINE
 from .volume import Volume
 
 # Rounding in 32 bits moves a few voxels and rays across a pixel's or a threshold's edge.
@@ -18,17 +18,15 @@ MAX_MISMATCH = 0.01
 MAX_POSE_GAP_M = 0.0001
 
 _CAMERA = Intrinsics(40, 30, 130.0, 128.0, 19.3, 14.6)
-_RADII_M = np.array([0.036, 0.028, 0.024])
-_BOUNDS_M, _VOXEL_M = np.array([[-0.051, -0.047, -0.049], [0.06, 0.05, 0.05]]), 0.004
+_VOXEL_M = 0.004
 _STAGES = (Stage(COARSE, 0.004, 150, 3), Stage(FINE, 0.001, 300, 2))
 
 
 def self_test(open_backend: Callable[[Array, float], Backend]) -> str | None:
     """What is wrong, if anything."""
-    cpu, other = CpuBackend(_BOUNDS_M, _VOXEL_M), open_backend(_BOUNDS_M, _VOXEL_M)
-    poses = [look_at(0.35 * direction(turn_rad, 0.5), np.zeros(3)) for turn_rad in (0.3, 0.5, 2.9)]
-    frames = [_egg(each) for each in poses]
-    views = [_view(frame, each) for frame, each in zip(frames, poses, strict=True)]
+    cpu, other = CpuBackend(BOUNDS_M, _VOXEL_M), open_backend(BOUNDS_M, _VOXEL_M)
+    poses = [egg_pose(turn_rad) for turn_rad in (0.3, 0.5, 2.9)]
+    frames, views = zip(*(film_egg(each, _CAMERA) for each in poses), strict=True)
     samples = [view.samples(view.mask) for view in views]
 
     off = pose(np.array([0.02, -0.01, 0.03]), np.array([0.002, -0.003, 0.001]))
@@ -97,22 +95,3 @@ def _share(part: Array, whole: Array) -> float:
 
 def _is_same_color(right: Array, found: Array) -> Array:
     return np.asarray((np.abs(right.astype(np.int16) - found) <= 1).all(axis=-1))
-
-
-def _egg(object_from_camera: Array) -> Frame:
-    """A patterned ellipsoid, before a wall."""
-    shape = _CAMERA.height, _CAMERA.width
-    rows, columns = np.indices(shape)
-    rays = back_project(rows, columns, np.ones(shape), _CAMERA) @ object_from_camera[:3, :3].T
-    rays, eye = rays / _RADII_M, object_from_camera[:3, 3] / _RADII_M
-    squares, along = (rays**2).sum(axis=2), -rays @ eye
-    inside = along**2 - squares * (eye @ eye - 1)
-    depth_m = np.where(inside > 0, (along - np.sqrt(inside.clip(min=0))) / squares, 1.0)
-    color_rgb = 128 + 100 * np.sin(5 * (eye + rays * depth_m[..., None]))
-    return Frame("egg", color_rgb.astype(np.uint8), depth_m.astype(np.float32), _CAMERA)
-
-
-def _view(frame: Frame, object_from_camera: Array) -> View:
-    surface, is_wall = measure_surface(frame.depth_m, _CAMERA, 1), frame.depth_m == 1
-    mask = (surface.depth_m > 0) & ~is_wall
-    return make_view(surface, frame.color_rgb, mask, is_wall, object_from_camera[2].copy())

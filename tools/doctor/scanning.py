@@ -27,7 +27,7 @@ def check_scanning(root: Path) -> Findings:
         fix = f"set {devices.VARIABLE}=cpu; if a CUDA library is missing, {fix}"
     if wanted == "cuda":
         yield Finding("fault", f"{devices.VARIABLE} is cuda, but {device.detail}", fix)
-    elif wanted == "cpu" or device.detail == devices.NO_DRIVER:
+    elif wanted == "cpu" or device.detail == devices.NO_DRIVER or devices.SLOWER in device.detail:
         yield Finding("ok", f"scans run on the CPU: {device.detail}")
     else:
         yield Finding("warning", f"scans run on the CPU: {device.detail}", fix)

@@ -1,6 +1,7 @@
 """One scan on the GPU, with a stream and memory of its own."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from numba import cuda
 
@@ -9,7 +10,7 @@ from ..alignment import Fit, Stage
 from ..view import Samples, View
 from ..volume import Volume
 from .aligner import Aligner
-from .compiling import IS_SIMULATED
+from .driver import IS_SIMULATED, attach
 from .prediction import Predictor
 from .volume import GpuVolume
 
@@ -26,6 +27,11 @@ class GpuBackend:
         stream = cuda.stream()
         self._volume = GpuVolume(Volume(bounds_m, voxel_m), stream)
         self._predictor, self._aligner = Predictor(self._volume, stream), Aligner(stream)
+
+    def __del__(self) -> None:
+        """Its memory is freed next, maybe on a thread that has never used CUDA."""
+        with suppress(Exception):
+            attach()
 
     def fuse(self, frame: Frame, object_from_camera: Array, surface_m: Array) -> None:
         self._volume.fuse(frame, object_from_camera, surface_m)

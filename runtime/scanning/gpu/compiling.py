@@ -1,4 +1,4 @@
-"""How CUDA kernels are compiled and launched, and how they borrow the CPU kernels' helpers."""
+"""How CUDA kernels are compiled, and how they borrow the CPU kernels' helpers."""
 
 import hashlib
 import math
@@ -12,11 +12,12 @@ import numba
 import numpy as np
 from numba import cuda
 
+from .driver import IS_SIMULATED, Launcher, launcher
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Every kernel loops over its work in strides, so any size of launch gives the same result.
 # The simulator makes a Python thread of each CUDA thread.
-IS_SIMULATED = bool(numba.config.ENABLE_CUDASIM)
 THREADS, _MAX_GROUPS = (3, 2) if IS_SIMULATED else (256, 1024)
 
 # A Jetson does 64-bit arithmetic at a small fraction of the speed.
@@ -49,12 +50,13 @@ class Kernel:
         self.function, self.signature = function, f"void({signature})"
 
     @cached_property
-    def _compiled(self) -> Any:
-        return cuda.jit(self.signature, cache=True)(self.function)
+    def _start(self) -> Launcher:
+        compiled = cuda.jit(self.signature, cache=True)(self.function)
+        return launcher(compiled, self.signature, THREADS)
 
     def launch(self, stream: Any, groups: int, *arguments: object) -> None:
         """Returns at once. A group is what CUDA calls a block: here, blocks are of voxels."""
-        self._compiled[min(max(groups, 1), _MAX_GROUPS), THREADS, stream](*arguments)
+        self._start(stream, min(max(groups, 1), _MAX_GROUPS), arguments)
 
 
 def device_kernel(signature: str) -> Callable[[Callable[..., None]], Kernel]:

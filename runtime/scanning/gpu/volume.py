@@ -18,6 +18,7 @@ from ..volume import (
 )
 from .buffer import Buffer
 from .compiling import borrowed, device_kernel, groups_for
+from .driver import attach
 
 # Where things lie in a frame's upload. Depth and then colour follow the points.
 _COUNT, _TOUCHED, _BLOCKS_FROM_CAMERA, _PROJECTION, _POINTS = 0, 1, 2, 14, 32
@@ -47,7 +48,7 @@ class GpuVolume:
             (host.grid_from_camera(object_from_camera) / BLOCK).astype(_F),
             host.projection(frame, object_from_camera),
             surface_m.astype(_F, copy=False),
-            frame.depth_m,
+            frame.depth_m.astype(_F, copy=False),
             frame.color_rgb,
         )
         buffer.reserve(sum(part.nbytes for part in parts) // 4 + 1)
@@ -90,6 +91,7 @@ class GpuVolume:
         check_room(count)
 
     def on_host(self) -> Volume:
+        attach()
         host, count = self.host, self.count
         targets = host.blocks, host.distance, host.weight, host.color
         for source, target in zip((self.blocks, *self.field), targets, strict=True):
