@@ -30,6 +30,7 @@ venv=/opt/firstsight/venv
 state=/var/lib/firstsight
 cache=/var/cache/firstsight
 unit=firstsight.service
+console=firstsight-console.service
 pack='' camera='' cpu='' dry='' root='' python=/usr/bin/python3 operator=${SUDO_USER:-}
 
 while [ $# -gt 0 ]; do
@@ -175,11 +176,16 @@ install_user() {
   as_service mkdir -p -m 2770 $state/home $state/models
 }
 
+put_unit() {
+  put 644 "/etc/systemd/system/$1" <"$here/systemd/$1"
+  put 644 "/etc/systemd/system/$1.d/common.conf" <"$here/systemd/common.conf"
+}
+
 install_files() {
   put 755 /usr/local/bin/firstsight <"$here/firstsight.sh"
-  put 644 /etc/systemd/system/$unit <"$here/systemd/$unit"
-  put 644 /etc/systemd/system/$unit.d/common.conf <"$here/systemd/common.conf"
+  put_unit $unit
   is_robot || return 0
+  put_unit $console
   put 644 /etc/udev/rules.d/99-firstsight-realsense.rules <"$here/99-firstsight-realsense.rules"
   if [ -e "$root$state/home/config.toml" ] || [ -L "$root$state/home/config.toml" ]; then
     echo "Keeping $state/home/config.toml"
@@ -215,6 +221,7 @@ start() {
   run udevadm trigger --subsystem-match=usb --subsystem-match=video4linux
   run systemctl daemon-reload
   [ -z "$is_ready" ] || run systemctl restart --no-block $unit
+  if is_robot; then run systemctl try-restart --no-block $console; fi
 }
 
 is_ready=''

@@ -2,12 +2,14 @@
 
 import datetime
 import json
+import os
 import socket
 import ssl
 import stat
 import subprocess
 import sys
 import threading
+import uuid
 from concurrent.futures import Future, ThreadPoolExecutor
 from http.client import HTTPConnection, HTTPSConnection
 from queue import Queue
@@ -27,6 +29,7 @@ from firstsight.tools.bench.running import QVGA
 from firstsight.tools.console import handlers, server, table
 from firstsight.tools.console.access import own_token
 from firstsight.tools.console.server import serving
+from firstsight.tools.doctor.checks import findings_of
 
 
 @pytest.fixture
@@ -144,12 +147,34 @@ def test_connections_are_bounded_and_silent_ones_are_closed(home, monkeypatch):
 
 
 def test_the_token_is_private_and_lasts_until_it_is_renewed(home):
+    home.mkdir(0o750)
     token = own_token(home)
     assert stat.S_IMODE((home / "console.token").stat().st_mode) == 0o600
     assert own_token(home) == token != own_token(home, renew=True)
     (home / "console.token").write_text("")
     with pytest.raises(FirstsightError, match="--new-token"):
         own_token(home)
+
+
+def test_a_shared_home_shares_the_token_with_its_group(home, tmp_path):
+    home.mkdir()
+    home.chmod(0o2770)  # as the installer leaves it
+    own_token(home)
+    assert stat.S_IMODE((home / "console.token").stat().st_mode) == 0o640
+    assert [finding.level for finding in findings_of("home", tmp_path)] == ["ok"]
+
+
+def test_systemd_hears_that_it_is_ready_and_alive(home, monkeypatch):
+    name = f"firstsight-test-{uuid.uuid4()}"
+    monkeypatch.setenv("NOTIFY_SOCKET", f"@{name}")
+    monkeypatch.setenv("WATCHDOG_USEC", "1")
+    monkeypatch.setenv("WATCHDOG_PID", str(os.getpid()))
+    monkeypatch.setattr(server, "_PING_S", 0.05)
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as listener:
+        listener.bind(f"\0{name}")
+        listener.settimeout(120)
+        with serving(home):
+            assert [listener.recv(99) for _ in range(3)] == [b"READY=1", *[b"WATCHDOG=1"] * 2]
 
 
 def test_https(home, heard):

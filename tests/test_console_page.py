@@ -184,6 +184,8 @@ def test_naming_by_keyboard_and_correcting_by_a_click(visit, memory):
     page.get_by_role("button", name="Name it").press("Enter")
     answer(page, "  ")
     expect(page.get_by_role("dialog")).to_contain_text("name is empty")
+    answer(page, "W" * 201)
+    expect(page.get_by_role("dialog")).to_contain_text("has 201 characters")
     answer(page, MARKUP)
     expect(page.locator(".mark bdi")).to_have_text([MARKUP, "can"])
     expect(page.locator("#why h2")).to_have_text(MARKUP)
@@ -288,6 +290,20 @@ def test_on_a_phone_all_fits_and_meshes_and_clouds_turn(visit, memory):
         turntable.press("ArrowDown")
         for before, after in (first, dragged), (dragged, pixels(turntable)):
             assert np.mean(np.abs(before - after).max(axis=2) > 20) > 0.01
+
+
+def test_a_long_right_to_left_name_keeps_its_start_and_stays_on_its_object(visit, memory):
+    name = "כוס " + "😀" * 196
+    page = visit(**PHONE)
+    page.evaluate("location.hash = 'object/can'")
+    press(page, "Rename")
+    answer(page, name)
+    expect(page.locator("#object-page h1 :dir(rtl)")).to_have_text(name)
+    assert names(memory) == [name]
+    page.get_by_role("link", name="Live").click()
+    label = page.locator(".mark bdi:dir(rtl)")
+    expect(label).to_have_css("text-overflow", "ellipsis")
+    assert label.bounding_box()["width"] < 90
 
 
 def test_nothing_there_a_pause_and_failures_all_differ_and_all_pass(visit, service, films):

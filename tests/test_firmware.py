@@ -120,10 +120,14 @@ def test_a_refusal_is_one_line_and_comes_first(tmp_path, options, release, cause
 @pytest.mark.skipif(
     not (shutil.which("systemd-analyze") or os.environ.get("CI")), reason="needs systemd"
 )
-@pytest.mark.parametrize("options", [[], ["--workstation"]])
-def test_the_units_are_valid_and_hardened(tmp_path, options, firstsight):
-    install(tmp_path, *options)
-    (unit,) = (tmp_path / "etc/systemd/system").glob("*.service")
+@pytest.mark.parametrize(
+    ("options", "name"),
+    [([], "firstsight"), ([], "firstsight-console"), (["--workstation"], "firstsight-workstation")],
+)
+def test_the_units_are_valid_and_hardened(tmp_path, options, name, firstsight):
+    steps = install(tmp_path, *options).stdout
+    assert (f"systemctl enable {name}.service" in steps) == (name != "firstsight-console")
+    unit = tmp_path / f"etc/systemd/system/{name}.service"
     unit.write_text(unit.read_text().replace("/opt/firstsight/venv", sys.prefix))
 
     def analyze(*arguments):

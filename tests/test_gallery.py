@@ -9,7 +9,7 @@ import pytest
 
 from firstsight.runtime.capture.mesh_bytes import mesh_to_bytes
 from firstsight.runtime.cloud import Cloud
-from firstsight.runtime.config import Config
+from firstsight.runtime.config import Config, load_config
 from firstsight.runtime.crops import Crop
 from firstsight.runtime.errors import FirstsightError
 from firstsight.runtime.link.control_messages import Browse, Shape, Show, request_of
@@ -18,11 +18,12 @@ from firstsight.runtime.memory.store import Addition, CloudView, Memory
 from firstsight.runtime.mesh import Mesh
 from firstsight.runtime.recognition.encoder import Encoder
 from firstsight.runtime.recognition.pack import load_pack
-from firstsight.runtime.recognition.recognizer import Answer, Candidate
 from firstsight.runtime.recognition.views import encoded_view
 from firstsight.runtime.rendering.previews import dots, simplified
 from firstsight.runtime.rendering.views import render_views
 from firstsight.runtime.service import gallery
+from firstsight.runtime.service.clouds import cloud_of
+from firstsight.runtime.service.explanation import explain
 from firstsight.runtime.service.knowledge import Knowledge
 from firstsight.runtime.service.sight import Sight
 from firstsight.tools.bench.running import HEAD, QVGA
@@ -126,6 +127,13 @@ def test_a_dense_mesh_is_simplified_and_keeps_its_form_and_colours():
     assert dots(Cloud("", POINTS_M[:1])).mask.any()
 
 
+def test_two_walls_of_a_box_are_not_drawn_edge_on():
+    along_m, up_m = np.mgrid[-0.1:0.1:90j, 0:0.05:30j].reshape(2, -1)
+    walls_m = np.column_stack([along_m, np.abs(along_m), up_m]).astype(np.float32)
+    mask = dots(Cloud("", walls_m)).mask
+    assert mask[mask.any(axis=1)].mean() > 0.6
+
+
 def test_an_answer_shows_the_views_that_were_compared(knowledge, views):
     frame = SimulatedCamera(QVGA).shoot([place(CAN)], HEAD).frame
     sight = Sight(knowledge, Config())
@@ -133,7 +141,7 @@ def test_an_answer_shows_the_views_that_were_compared(knowledge, views):
     (sighted,) = seen.objects
     crop = sighted.track.segment.crop(frame)
     query = knowledge.encoder.encode(crop).features
-    why = gallery.explain(knowledge, seen, sighted.track.id)
+    why = explain(knowledge, seen, sighted.track.id)
     assert why["has_pictures"] and why["crop_webp"] == crop.to_webp()
     assert [each["label"] for each in why["candidates"]] == ["can", "Große box"]
     for each in why["candidates"]:
@@ -145,13 +153,29 @@ def test_an_answer_shows_the_views_that_were_compared(knowledge, views):
             assert picture["similarity"] == pytest.approx(view.features @ query, abs=0.005)
 
     knowledge.memory.rename("can", "tin")
-    renamed = gallery.explain(knowledge, sight.again(seen), sighted.track.id)["candidates"][0]
+    renamed = explain(knowledge, sight.again(seen), sighted.track.id)["candidates"][0]
     assert renamed == {**why["candidates"][0], "label": "tin"}
 
-    answer = Answer("can", [Candidate("can", 0.9)])
-    grounds = replace(sighted.grounds, description=object(), answer=answer)
-    seen = replace(seen, objects=[replace(sighted, answer=answer, grounds=grounds)])
-    why = gallery.explain(knowledge, seen, sighted.track.id)
-    assert not why["has_pictures"] and why["candidates"][0]["pictures"] == []
     with pytest.raises(Refused, match="track 9 is not in view"):
-        gallery.explain(knowledge, seen, 9)
+        explain(knowledge, seen, 9)
+
+
+def test_an_answer_from_clouds_shows_the_nearest_of_them(encoder, home):
+    home.mkdir(exist_ok=True)
+    (home / "config.toml").write_text('recognition.description = "cloud"')
+    config, memory = load_config(), Memory(home / "memory.db")
+    knowledge = Knowledge(encoder, memory, config)
+    frame = SimulatedCamera(QVGA).shoot([place(CAN)], HEAD).frame
+    (sighted,) = Sight(knowledge, config).step(frame, 0, 0).objects
+    same = knowledge.clouds.view(cloud_of(frame, sighted.track.segment))
+    others = [knowledge.clouds.view(Cloud("", POINTS_M[n:])) for n in range(6)]
+    outdated = CloudView(Cloud("", POINTS_M).to_bytes(), "another describer", same.features)
+    memory.add_all([Addition("can", [*others[:3], same, *others[3:], outdated], "")])
+
+    seen = Sight(knowledge, config).step(frame, 0, 0)
+    why = explain(knowledge, seen, seen.objects[0].track.id)
+    (candidate,) = why["candidates"]
+    first, *rest = candidate["pictures"]
+    assert not why["has_pictures"] and (candidate["compared"], len(rest)) == (7, 4)
+    assert first["crop_webp"] == dots(Cloud.from_bytes(same.content)).to_webp()
+    assert first["similarity"] > 0.99 and all(each["similarity"] < 0.9 for each in rest)

@@ -31,7 +31,9 @@ def simplified(mesh: Mesh, max_triangles: int) -> Mesh:
 def dots(cloud: Cloud) -> Crop:
     """The cloud from its broadest side. Without colours, depth gives the shades."""
     centred_m = cloud.points_m - cloud.points_m.mean(axis=0, dtype=np.float64)
-    depth_m, y_m, x_m = (centred_m @ np.linalg.eigh(centred_m.T @ centred_m)[1]).T
+    a, b, c = (centred_m @ np.linalg.eigh(centred_m.T @ centred_m)[1]).T
+    # Along its thinnest axis, two walls of a box may show only their edges.
+    depth_m, y_m, x_m = max((a, b, c), (b, a, c), key=lambda axes: _covered(axes[1], axes[2]))
     scale = (_DOTS_PIXELS - 5) / max(np.ptp(x_m), np.ptp(y_m), 1e-9)
     colors_rgb = cloud.colors_rgb
     if colors_rgb is None:
@@ -43,6 +45,12 @@ def dots(cloud: Cloud) -> Crop:
     for down, right in np.ndindex(3, 3):
         rgba[rows + down, columns + right] = np.insert(colors_rgb[order], 3, 255, axis=1)
     return cut_out(np.ascontiguousarray(rgba[..., :3]), rgba[..., 3] > 0)
+
+
+def _covered(y_m: Array, x_m: Array) -> int:
+    """In cells of a coarse grid, whose size follows x."""
+    cells = np.floor(np.column_stack([y_m, x_m]) * 24 / max(np.ptp(x_m), 1e-9))
+    return len(np.unique(cells @ [1000, 1]))
 
 
 def _clustered(mesh: Mesh, cell_m: float) -> Mesh:

@@ -12,7 +12,6 @@ import numpy as np
 
 from ..capture.mesh_bytes import mesh_from_bytes
 from ..cloud import Cloud
-from ..crops import cut_out
 from ..errors import FirstsightError
 from ..frames import Array
 from ..link import control_messages as ask
@@ -21,15 +20,12 @@ from ..memory import browsing
 from ..memory.database import damaged
 from ..memory.names import check_name
 from ..memory.records import Entry
-from ..recognition.description import Description
-from ..recognition.recognizer import Compared
 from ..rendering.previews import dots, simplified
+from .explanation import explain
 from .knowledge import Knowledge
 from .robot import Robot
-from .sight import Seen
 
 MAX_TRIANGLES = 30_000
-_SHOWN_VIEWS = 5
 
 
 def answer(robot: Robot, request: ask.Browse | ask.Show | ask.Shape | ask.Explain) -> Json:
@@ -94,39 +90,6 @@ def shape(knowledge: Knowledge, request: ask.Shape) -> Json:
     if cloud := _cloud(path, name, request.index - meshes):
         return _points_json(cloud.points_m, cloud.colors_rgb, np.ptp(cloud.points_m, axis=0))
     raise FirstsightError(f"{name!r} has no shape {request.index}", "see its shapes with: show")
-
-
-def explain(knowledge: Knowledge, seen: Seen, track_id: int) -> Json:
-    """Nothing is ranked again: the head has noted which views it was shown."""
-    sighted = seen.choose(track_id)
-    grounds, path = sighted.grounds, knowledge.memory.path
-    found = sighted.track.segment
-    crop = cut_out(grounds.window_rgb, grounds.mask) if grounds else found.crop(seen.frame)
-    compared = {c.label: c.compared for c in grounds.answer.candidates} if grounds else {}
-    own = seen.object_json(sighted)
-    return {
-        **{key: own[key] for key in ("track", "label", "score", "pending")},
-        "threshold": round(knowledge.threshold, 4),
-        "vouched": sighted.is_vouched,
-        "crop_webp": crop.to_webp(),
-        "has_pictures": grounds is not None and isinstance(grounds.description, Description),
-        "candidates": [
-            {**each, **_compared_json(path, compared.get(each["label"]))}
-            for each in own["candidates"]
-        ],
-    }
-
-
-def _compared_json(path: Path, compared: Compared | None) -> Json:
-    if compared is None:
-        return {"compared": 0, "pictures": []}
-    view_ids = compared.view_ids[:_SHOWN_VIEWS].tolist()
-    cosines = dict(zip(view_ids, compared.cosines.tolist(), strict=False))
-    pictures = [
-        {**asdict(picture), "similarity": round(min(cosines[view_id], 1.0), 4)}
-        for view_id, picture in browsing.pictures_by_id(path, view_ids).items()
-    ]
-    return {"compared": len(compared.view_ids), "pictures": pictures}
 
 
 def _entry(knowledge: Knowledge, name: str) -> Entry:

@@ -11,8 +11,8 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from firstsight.runtime.errors import FirstsightError
-from firstsight.runtime.files import staged
 from firstsight.runtime.link.control_messages import Json
+from firstsight.runtime.link.keys import write_secret
 from firstsight.runtime.memory.database import create_home
 
 # Each with the fields that it may have. None is a path or an address, as `update`'s source is.
@@ -62,9 +62,7 @@ def own_token(home: Path, renew: bool = False) -> str:
     path = home / "console.token"
     if renew or not path.exists():
         create_home(path)
-        with staged(path) as draft:
-            draft.write_text(secrets.token_urlsafe(18) + "\n")
-            draft.chmod(0o600)
+        write_secret(path, f"{secrets.token_urlsafe(18)}\n".encode())
     token = path.read_text("utf-8-sig", errors="replace").strip()
     if not re.fullmatch(r"[A-Za-z0-9_-]{24,256}", token):
         raise FirstsightError(f"{path} holds no token", "make another with --new-token")

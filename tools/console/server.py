@@ -16,6 +16,7 @@ from tornado.iostream import IOStream
 from tornado.netutil import bind_sockets
 
 from firstsight.runtime.errors import FirstsightError
+from firstsight.runtime.service import systemd
 
 from .access import Access, own_names, own_token
 from .handlers import application
@@ -23,6 +24,7 @@ from .handlers import application
 MAX_CONNECTIONS = 128
 MAX_BYTES = 16_384  # of a request's headers, and of its body
 PATIENCE_S = 15.0  # for each of those, and for a reader that has stopped
+_PING_S = 1.0
 
 
 class _Server(HTTPServer):
@@ -65,7 +67,12 @@ def serving(
             body_timeout=PATIENCE_S,
         )
         server.add_sockets(listeners)
-        await stop.wait()
+        systemd.notify("READY=1")
+        watchdog = systemd.Watchdog()
+        while not stop.is_set():  # the loop that answers requests is the one that pings
+            watchdog.progressed()
+            with suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(stop.wait(), _PING_S)
         server.stop()
         await server.close_all_connections()
 

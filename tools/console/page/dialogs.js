@@ -55,7 +55,8 @@ export const confirm = (question) => dialog({ isDangerous: true, ...question });
 
 /** `act` gets the name. Known objects that match what is typed are offered, but for `own`. */
 export function askName({ act, own, value = "", ...question }) {
-  const input = make("input", { value, required: true, maxLength: 200, ariaLabel: "Name" });
+  // Far above the service's limit: it refuses a long name, where a browser would cut it unseen.
+  const input = make("input", { value, required: true, maxLength: 2000, ariaLabel: "Name", dir: "auto" });
   Object.assign(input, { autocomplete: "off", autocapitalize: "none", placeholder: "Name" });
   const offers = make("div.offers");
   const offer = ({ name, cover_webp }) =>

@@ -58,7 +58,7 @@ export function load(wanted) {
     [name, shapeKey] = [wanted, null];
     picturePager.offset = shapePager.offset = 0;
     $("#object-body").hidden = $("#object-actions").hidden = true;
-    write($("#object-page h1"), name);
+    write($("#object-page h1 bdi"), name);
     write($("#object-facts"), "Loading…");
     write($("#shape-facts"), "Loading…");
     turntable.clear();

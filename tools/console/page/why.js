@@ -79,7 +79,7 @@ function candidate(why, { label, score, compared, pictures }) {
           act: () => tell("correct", why)(label),
         });
   const note = pictures.length
-    ? `Most similar of ${counted(compared, "view")} compared`
+    ? `Most similar of ${counted(compared, why.has_pictures ? "view" : "point cloud")} compared`
     : why.has_pictures && "It was close in an earlier picture, but not in this one.";
   return make(
     "li.candidate",
@@ -87,7 +87,7 @@ function candidate(why, { label, score, compared, pictures }) {
     make(
       "div.row.tight",
       {},
-      make("a.name", { href: linkTo(label) }, make("bdi", {}, label)),
+      make("a.name", { href: linkTo(label), dir: "auto" }, label),
       make("span.quiet.grow", {}, score.toFixed(2)),
       label !== why.label && button("It is this", choose, "small"),
     ),
@@ -106,14 +106,12 @@ const show = latest((why, error) => {
   const title = make(`h2.${kindOf(why)}`, {}, make("bdi", {}, titleOf(why)));
   const words = make("div.grow", {}, title, make("p.quiet", {}, reason(why)));
   const scan = button("Scan it", () => startScan(why.track));
-  const isBlind = why.candidates.length > 0 && !why.has_pictures;
   const body = make(
     "fieldset.stack",
     {},
     make("div.row.top.seen", {}, crop(why.crop_webp, "The picture that was judged"), words),
     gone,
     make("div.row.actions", {}, nameButtons(why), scan),
-    isBlind && make("p.quiet", {}, "This answer comes from point clouds, so it has no pictures."),
     why.candidates.length > 0 && make("ol", {}, why.candidates.map((each) => candidate(why, each))),
   );
   panel.replaceChildren(body);
