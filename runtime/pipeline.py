@@ -8,7 +8,7 @@ from typing import Any
 from .capture.mesh_bytes import mesh_to_bytes
 from .crops import cut_out
 from .frames import Frame, Photo
-from .labelling.recorded import Viewer
+from .labelling.viewer import Viewer
 from .memory.store import Addition, CloudView, Memory, View
 from .mesh import Mesh
 from .perception.segmentation import Segment, segment

@@ -109,6 +109,15 @@ def test_an_object_that_comes_back_after_a_cut_is_judged_anew(recognizer):
     assert as_video(recognizer, frames) == as_stills(recognizer, frames)
 
 
+def test_an_outline_that_flickers_gets_its_answer_back(recognizer):
+    frames = filmed([place(CAN, 0.002 * n)] for n in range(6))
+    left, top, right, bottom = segment(frames[4])[0].box_xyxy
+    frames[4].depth_m[top - 2 : (top + bottom) // 2, left - 2 : right + 2] = 0
+    lines = as_video(recognizer, frames)
+    assert lines[5][0]["candidates"] == lines[3][0]["candidates"] != lines[4][0]["candidates"]
+    assert recognizer.encoder.count == 3
+
+
 @pytest.mark.parametrize("name", ["osd", "ycb_realsense"])
 def test_real_stills_get_the_answers_that_each_would_get_alone(recognizer, data, name):
     frames = list(islice(open_source(str(data / "scenes" / name)).frames(), 2, 4))

@@ -5,13 +5,15 @@ from collections.abc import Callable, Collection
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, Generic, Protocol, TypeVar
 
 from ..frames import Frame
 from ..perception.segmentation import Segment
 from ..perception.tracks import Track
 from ..recognition.recognizer import Answer
 from .labels import Grounds, Label
+
+AnyLabel = TypeVar("AnyLabel", bound=Label)
 
 
 class Judge(Protocol):
@@ -32,12 +34,12 @@ class Sighted:
     is_vouched: bool = False
 
 
-class Labeller:
+class Labeller(Generic[AnyLabel]):
     def __init__(
-        self, judge: Judge, new_label: Callable[[], Label], budget: int = sys.maxsize
+        self, judge: Judge, new_label: Callable[[], AnyLabel], budget: int = sys.maxsize
     ) -> None:
         """`budget` is a frame's views, beyond which those that have an answer must wait."""
-        self.labels: dict[int, Label] = {}
+        self.labels: dict[int, AnyLabel] = {}
         self.encodings = 0
         self._judge, self._new_label, self._budget = judge, new_label, budget
 

@@ -1,14 +1,8 @@
-"""Labels for frames that may be a video, or unrelated stills."""
+"""The label of a track among frames that may be a video, or unrelated stills."""
 
-from concurrent.futures import Executor
+from copy import copy
 
-from ..frames import Frame
-from ..perception.segmentation import Segment
 from ..perception.tracks import Track
-from ..perception.video import Followed
-from ..recognition.description import Description
-from ..recognition.recognizer import Answer, Recognizer
-from .labeller import Labeller, Sighted
 from .labels import HELD_SHARE, SETTLING_S, SETTLING_VOTES, UNCHANGED_S, Label
 
 _NOISE, _USUAL_STEPS = 0.04, 2  # a look may change by that much, and by so many usual steps
@@ -28,6 +22,20 @@ class RecordedLabel(Label):
         super().__init__(threshold)
         self._usual_step, self._frames = 0.0, 0
 
+    @property
+    def max_step(self) -> float:
+        return _NOISE + _USUAL_STEPS * self._usual_step
+
+    @property
+    def is_of_a_video(self) -> bool:
+        """Two stills from one tripod are not yet one."""
+        return self._frames >= _VIDEO_FRAMES
+
+    def copy(self) -> "RecordedLabel":
+        twin = copy(self)
+        twin._answers = self._answers.copy()
+        return twin
+
     def follow(self, track: Track, is_hurried: bool = False) -> None:
         is_held = track.kept_share >= HELD_SHARE
         if self.name is None:
@@ -35,10 +43,9 @@ class RecordedLabel(Label):
             is_same = track.is_sure or (is_held and self._clarity >= _CLEAR)
         else:
             is_same = track.is_sure and not track.was_missing
-        limit = _NOISE + _USUAL_STEPS * self._usual_step
-        # Two stills from one tripod are not yet a video.
+        limit = self.max_step
         self._frames = self._frames + 1 if is_held else 1
-        if not is_same or track.step > limit or self._frames < _VIDEO_FRAMES:
+        if not is_same or track.step > limit or not self.is_of_a_video:
             self.kept_share = 0.0
         # One cut must not make the next one look usual.
         self._usual_step += _STEP_WEIGHT * (min(track.step, limit) - self._usual_step)
@@ -60,27 +67,3 @@ class RecordedLabel(Label):
     def _outlasts(self, own: float, best: float) -> bool:
         """Never, so that a line's label always follows from its scores."""
         return False
-
-
-class Viewer:
-    """Answers for one recording's frames, taken in order. It follows the memory."""
-
-    def __init__(self, recognizer: Recognizer) -> None:
-        self._recognizer = recognizer
-        self._labeller = Labeller(self, lambda: RecordedLabel(recognizer.threshold))
-        self._has_candidates = True  # an empty memory has none, and needs nothing encoded
-
-    def see(self, followed: Followed, pool: Executor | None = None) -> list[Sighted]:
-        if self._recognizer.refresh():
-            self._has_candidates = True
-            self._labeller.labels.clear()
-        self._labeller.follow(followed.tracks, followed.ids)
-        return self._labeller.label(followed.frame, followed.tracks, pool=pool)
-
-    def describe(self, frame: Frame, found: Segment) -> Description | None:
-        return self._recognizer.encoder.encode(found.crop(frame)) if self._has_candidates else None
-
-    def judge(self, description: Description | None) -> Answer:
-        answer = self._recognizer.judge([description] if description else [])
-        self._has_candidates = bool(answer.candidates)
-        return answer

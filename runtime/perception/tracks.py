@@ -59,8 +59,8 @@ class _Spots:
 
 
 class Tracks:
-    def __init__(self) -> None:
-        self.is_camera_still = True
+    def __init__(self, tells_steadiness: bool = True) -> None:
+        self.is_camera_still = self._tells_steadiness = tells_steadiness
         self._ids = count(1)
         self._known: list[_Spots] = []
         self._grey: Array | None = None
@@ -89,7 +89,7 @@ class Tracks:
             window, mask = _shrunk(found, factor)
             owners[window][mask] = index
 
-        self.is_camera_still = _is_still(self._grey, grey, owners < 0)
+        self.is_camera_still = self._tells_steadiness and _is_still(self._grey, grey, owners < 0)
         places = self._places(known, frame, self._grey, grey)
         claims = sorted(_claims(known, places, soft_rgba, owners, segments), reverse=True)
         earlier: dict[int, tuple[_Spots, float]] = {}

@@ -23,7 +23,7 @@ def follow(
     frames: Iterable[Frame], find_segments: Callable[[Frame], list[Segment]] = segment
 ) -> Generator[Followed, None, None]:
     """A frame in which nothing has moved since the last segmentation keeps those segments."""
-    tracks, segmented, since = Tracks(), None, 0
+    tracks, segmented, since = Tracks(tells_steadiness=False), None, 0
     for number, frame in enumerate(frames):
         glimpse = Glimpse(frame)
         if segmented is None or number - since > _MAX_REPEATS or not glimpse.matches(segmented):

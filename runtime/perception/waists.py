@@ -20,10 +20,13 @@ Notch = tuple[int, int, float, float, float, bool]
 
 def cut_waists(parts: Array, count: int, surface: Surface, color_rgb: Array) -> int:
     """Cuts each part at most once, in place. Returns the new count."""
-    sizes = np.bincount(parts[::2, ::2].ravel(), minlength=count)
+    sizes, boxes = _sizes_and_boxes(parts, count)
     for number in np.flatnonzero(sizes[1:] > 100).tolist():
-        own = (parts == number + 1).view(np.uint8)
-        outlines = cv2.findContours(own, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
+        left, top, right, bottom = boxes[number + 1].tolist()
+        own = (parts[top:bottom, left:right] == number + 1).view(np.uint8)
+        outlines, _ = cv2.findContours(
+            own, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE, offset=(left, top)
+        )
         outline = max(outlines, key=len)[:, 0]
         # Not cv2.convexityDefects, which raises on an outline that touches itself.
         corners = np.sort(cv2.convexHull(outline, returnPoints=False).ravel())
@@ -32,6 +35,7 @@ def cut_waists(parts: Array, count: int, surface: Surface, color_rgb: Array) -> 
             continue
         x, y, u, v = waist
         rows, columns = np.nonzero(own)
+        rows, columns = rows + top, columns + left
         beyond = (columns - x) * (v - y) > (rows - y) * (u - x)
         pixel_m2 = (surface.depth_m[y, x] / surface.intrinsics.fx) ** 2
         if min(beyond.sum(), (~beyond).sum()) * pixel_m2 < _MIN_LOBE_M2:
@@ -42,6 +46,21 @@ def cut_waists(parts: Array, count: int, surface: Surface, color_rgb: Array) -> 
             parts[rows[beyond], columns[beyond]] = count
             count += 1
     return count
+
+
+@kernel
+def _sizes_and_boxes(parts: Array, count: int) -> tuple[Array, Array]:
+    """Each part's pixels in every other row and column, and its left, top, right and bottom."""
+    sizes, boxes = np.zeros(count, np.int64), np.zeros((count, 4), np.int64)
+    boxes[:, :2] = parts.size
+    for y in range(parts.shape[0]):
+        for x in range(parts.shape[1]):
+            part = parts[y, x]
+            if part:
+                sizes[part] += (x | y) & 1 == 0
+                boxes[part, 0], boxes[part, 1] = min(boxes[part, 0], x), min(boxes[part, 1], y)
+                boxes[part, 2], boxes[part, 3] = max(boxes[part, 2], x + 1), y + 1
+    return sizes, boxes
 
 
 def _are_one_material(*sides_rgb: Array) -> bool:

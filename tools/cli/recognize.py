@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
     from ..annotation import Album
 
-_FRAMES_AHEAD = 10  # segmented while an object is encoded
+_FRAMES_AHEAD = 16  # segmented while an object is encoded
 _CROPS_AT_ONCE = 2
 
 
