@@ -3,7 +3,10 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
+
+from .errors import FirstsightError
 
 Array = NDArray[Any]
 
@@ -49,6 +52,26 @@ class Frame:
     depth_m: Array  # (height, width) float32, finite; 0 where nothing was measured
     intrinsics: Intrinsics
     world_from_camera: Array | None = None  # (4, 4) float64, where the source gives poses
+
+    def checked(self) -> "Frame":
+        """A program's own frame, in the form above. The kernels trust it, and check no bounds."""
+        size = self.intrinsics.height, self.intrinsics.width
+        if self.depth_m.shape != size or self.color_rgb.shape != (*size, 3):
+            raise FirstsightError(
+                f"the colour and depth of frame {self.name} are not both {size[1]}x{size[0]}",
+                "align depth to colour, and give that camera's intrinsics",
+            )
+        if self.color_rgb.dtype != np.uint8 or self.depth_m.dtype.kind != "f":
+            raise FirstsightError(
+                f"frame {self.name} holds {self.color_rgb.dtype} and {self.depth_m.dtype}",
+                "give colour as uint8, and depth as floats in metres",
+            )
+        depth_m = np.require(self.depth_m, np.float32, ["C", "W"])
+        if not 0 <= depth_m.min() <= depth_m.max() < np.inf:
+            depth_m = np.where((depth_m > 0) & (depth_m < np.inf), depth_m, np.float32(0))
+        return replace(
+            self, color_rgb=np.require(self.color_rgb, None, ["C", "W"]), depth_m=depth_m
+        )
 
     def window(self, left: int, top: int, right: int, bottom: int) -> "Frame":
         """A copy of part of the frame, which lets the whole go."""

@@ -1,7 +1,6 @@
 """Recognising a recording: little is encoded, and no label crosses a cut."""
 
 import json
-import os
 import threading
 from contextlib import closing
 from dataclasses import replace
@@ -20,7 +19,6 @@ from firstsight.runtime.perception.sameness import Glimpse
 from firstsight.runtime.perception.segmentation import segment
 from firstsight.runtime.perception.video import follow
 from firstsight.runtime.pipeline import Lesson, recognize, recognize_video, store
-from firstsight.runtime.process import sparing_a_core
 from firstsight.runtime.recognition.encoder import Encoder
 from firstsight.runtime.recognition.pack import load_pack
 from firstsight.runtime.recognition.recognizer import Recognizer
@@ -178,13 +176,6 @@ def test_items_made_ahead_keep_their_order_their_error_and_their_bound():
     with closing(ahead(numbers, 3)) as early:
         assert next(early) == 0
     assert next(numbers) <= 4 and threading.active_count() <= threads
-
-
-def test_a_spared_core_comes_back():
-    cores = os.sched_getaffinity(0)
-    with sparing_a_core():
-        assert len(os.sched_getaffinity(0)) == max(len(cores) - 1, 1)
-    assert os.sched_getaffinity(0) == cores
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 500])

@@ -22,7 +22,11 @@ class Encoder:
     """
 
     def __init__(
-        self, pack: Pack, precision: Precision | None = None, providers: Sequence[str] = BEST_FIRST
+        self,
+        pack: Pack,
+        precision: Precision | None = None,
+        providers: Sequence[str] = BEST_FIRST,
+        spared_cores: int = 0,
     ) -> None:
         self.pack = pack
         graphs = pack.manifest.graphs
@@ -39,7 +43,7 @@ class Encoder:
         if not ways:
             raise FirstsightError("the int8 graph runs only on the CPU", "add cpu to the providers")
         subject = f"the model pack {pack.folder}"
-        choice = choose(ways, pack.graph_path, self._self_test, subject, REPAIR)
+        choice = choose(ways, pack.graph_path, self._self_test, subject, REPAIR, spared_cores)
         self._session = choice.session
         self.provider, self.precision = choice.way
         self.rejected = choice.rejected

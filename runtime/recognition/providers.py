@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from ..errors import FirstsightError
 from .pack import Precision
-from .sessions import CPU, CUDA, TENSORRT, Session, is_available
+from .sessions import CPU, CUDA, TENSORRT, Session, is_available, threads_sparing
 
 PROVIDERS = {"tensorrt": TENSORRT, "cuda": CUDA, "cpu": CPU}
 BEST_FIRST = tuple(PROVIDERS)
@@ -66,11 +66,12 @@ def choose(
     self_test: Callable[[Session, Way], str | None],
     subject: str,
     repair: str,
+    spared_cores: int = 0,
 ) -> Choice:
     """The first way whose `self_test`, which also warms it, names no fault."""
     rejected: list[str] = []
     for way in ways:
-        outcome = _try(way, path_of(way.graph), self_test)
+        outcome = _try(way, path_of(way.graph), self_test, threads_sparing(spared_cores))
         if isinstance(outcome, str):
             rejected.append(" ".join(f"{way} {outcome}".split()))
             continue
@@ -83,9 +84,11 @@ def choose(
     raise FirstsightError(f"{subject} fails its self-test: {', '.join(rejected)}", repair)
 
 
-def _try(way: Way, path: Path, self_test: Callable[[Session, Way], str | None]) -> Session | str:
+def _try(
+    way: Way, path: Path, self_test: Callable[[Session, Way], str | None], threads: int
+) -> Session | str:
     try:
-        session = Session(path, way.provider, half=way.precision == "fp16")
+        session = Session(path, way.provider, way.precision == "fp16", threads)
         fault = self_test(session, way) if session.provider == way.provider else "does not start"
     except FirstsightError:
         raise

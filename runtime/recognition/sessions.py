@@ -32,6 +32,11 @@ def is_available(provider: str) -> bool:
     return is_listed and (provider != TENSORRT or bool(tensorrt_versions()))
 
 
+def threads_sparing(cores: int) -> int:
+    """The encoder's threads spin, and would wait for one that shares its core with other work."""
+    return max(1, min(len(os.sched_getaffinity(0)) - cores, _MAX_THREADS))
+
+
 def version() -> str:
     return str(onnxruntime.__version__)
 

@@ -6,10 +6,10 @@ from collections import deque
 from functools import partial
 
 from ..config import Config
+from ..heap import release_memory
 from ..link.control_messages import Json, error_json
 from ..link.messages import Refused
 from .curiosity import Curiosity
-from .heap import release_memory
 from .jobs import Job, Jobs, Publish
 from .keeping import Keeper
 from .renders import Renders

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 
 from ..config import Config
 from ..errors import FirstsightError
+from ..heap import release_memory
 from ..link import control_messages as ask
 from ..link.control import ControlServer
 from ..link.control_messages import Json, Request
@@ -26,7 +27,6 @@ from ..link.messages import Refused
 from ..link.security import Socket
 from ..memory.database import create_home
 from ..paths import home_dir, memory_path
-from .heap import release_memory
 from .jobs import Jobs
 from .systemd import notify
 

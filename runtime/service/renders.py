@@ -9,11 +9,11 @@ from dataclasses import asdict
 from pathlib import Path
 
 from ..errors import FirstsightError
+from ..heap import release_memory
 from ..link.control_messages import Json, error_json
 from ..link.outbox import Job, Outbox, Stopped, Taken
 from ..link.pairing import link_state
 from ..rendering.presets import RenderSettings
-from .heap import release_memory
 from .jobs import Publish
 from .knowledge import Knowledge
 

@@ -10,6 +10,7 @@ from functools import partial
 
 from ..config import Config
 from ..errors import FirstsightError
+from ..heap import release_memory
 from ..link import control_messages as ask
 from ..link.control_messages import Json, error_json
 from ..link.messages import Refused
@@ -20,7 +21,6 @@ from ..recognition.pack import installed_folders
 from ..updates import installer, offers, state
 from ..updates.sources import WORKSTATION
 from ..updates.switching import Host, lacks_packs
-from .heap import release_memory
 from .jobs import Jobs, Publish, Worker
 from .knowledge import Knowledge
 from .packs import pack_to_run

@@ -27,7 +27,9 @@ def warm_up(knowledge: Knowledge, config: Config) -> None:
     frame = _ball_on_a_table()
     if config.ignore:
         Workspace(Config(ignore=(Box((0.0, 0.0, 0.0), (1.0, 1.0, 1.0)),))).masked(frame)
-    (ball,) = Sight(knowledge, Config()).step(frame, 0.0, 0.0).objects
+    sight = Sight(knowledge, Config())
+    sight.step(frame, 0.0, 0.0)
+    (ball,) = sight.step(frame, 0.1, 0.1).objects  # following takes two frames
     if knowledge.clouds.is_live:
         knowledge.judge(knowledge.describe(frame, ball.track.segment))
     elif not knowledge.entries:

@@ -1,17 +1,12 @@
 """firstsight correct, and the options of the commands that take point clouds."""
 
-from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from firstsight.runtime.memory.store import Memory, check_name
-from firstsight.runtime.paths import memory_path
+from firstsight.runtime.memory.store import check_name
 
 from .common import JsonFlag, ModelOption, UnitOption, report
-
-if TYPE_CHECKING:
-    from firstsight.runtime.recognition.orthographic.describer import Describer
 
 MethodOption = Annotated[
     str | None,
@@ -21,19 +16,6 @@ CloudModelOption = Annotated[
     str | None,
     typer.Option("--cloud-model", metavar="PACK", help="The clouds' pack, among other sources."),
 ]
-
-
-def open_describer(method: str | None, model: str | None) -> "Describer":
-    """Without either, as config.toml says."""
-    from firstsight.runtime.config import load_config
-    from firstsight.runtime.recognition.orthographic.describer import Describer
-    from firstsight.runtime.recognition.orthographic.recipes import recipe_named
-
-    config = load_config()
-    recipe = (
-        config.clouds.recipe if method in (None, config.clouds.method) else recipe_named(method)
-    )
-    return Describer(replace(recipe, model=model or recipe.model), config.providers)
 
 
 def correct(
@@ -46,10 +28,10 @@ def correct(
 ) -> None:
     """Learn only those point clouds that get a wrong answer."""
     from firstsight.runtime.capture.sources import open_cloud_sources
-    from firstsight.runtime.recognition.orthographic.recognizer import CloudRecognizer
+    from firstsight.runtime.library import Firstsight
 
     name, clouds = check_name(name), open_cloud_sources(sources, unit)
-    recognizer = CloudRecognizer(open_describer(method, model), Memory(memory_path()))
+    recognizer = Firstsight(method=method, cloud_model=model).clouds
     asked, stored = len(clouds.paths), recognizer.correct(name, clouds.clouds())
     value = {"name": name, "asked": asked, "stored": stored}
     report(as_json, value, f"stored {stored} of {asked} clouds as {name}; the rest were right")

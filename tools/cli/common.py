@@ -45,13 +45,14 @@ def segmenter(masks: str | None) -> "Callable[[Frame], list[Segment]]":
 
 def open_encoder(model: str | None, memory: "Memory | None" = None) -> "Encoder":
     """Refuses a pack that does not match the memory, before any long work."""
+    from firstsight.runtime.config import load_config
     from firstsight.runtime.recognition.encoder import Encoder
     from firstsight.runtime.recognition.pack import load_pack
 
     pack = load_pack(model)
     if memory is not None:
         memory.require_encoder(pack.manifest.encoder_id)
-    return Encoder(pack)
+    return Encoder(pack, providers=load_config().providers)
 
 
 def open_mesh(source: str, unit: str | None = None) -> "Mesh":
@@ -82,6 +83,10 @@ def open_meshes(folder: Path) -> dict[str, "Mesh"]:
 def report(as_json: bool, value: Any, text: str) -> None:
     """One result on standard output."""
     print(json.dumps(value, allow_nan=False) if as_json else text, flush=True)
+
+
+def counted(number: int, thing: str) -> str:
+    return f"{number} {thing}{'' if number == 1 else 's'}"
 
 
 def fields(values: dict[str, Any]) -> str:

@@ -1,8 +1,9 @@
 """firstsight learn"""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,20 +12,19 @@ import typer
 from firstsight.runtime.capture.listing import list_folders
 from firstsight.runtime.errors import FirstsightError
 from firstsight.runtime.memory.store import Addition, Memory, check_name
-from firstsight.runtime.paths import home_dir, memory_path
+from firstsight.runtime.paths import home_dir
 
-from .clouds import CloudModelOption, MethodOption, open_describer
-from .common import JsonFlag, ModelOption, UnitOption, note, open_encoder, progress, report
+from .clouds import CloudModelOption, MethodOption
+from .common import JsonFlag, ModelOption, UnitOption, counted, note, progress, report
 from .filming import FramesOption, SecondsOption, check_limits
 from .render import PresetOption, SeedOption, TexturesOption, ViewsOption
 from .scan import AtOption, in_words, parse_pixel, scan_recording, summary
 
 if TYPE_CHECKING:
-    from firstsight.runtime.cloud import Cloud
+    from firstsight.runtime.library import Firstsight
     from firstsight.runtime.link.outbox import Finished, Outbox
     from firstsight.runtime.link.parts import Learned
     from firstsight.runtime.recognition.encoder import Encoder
-    from firstsight.runtime.recognition.orthographic.describer import Describer
 
 _Scans = list[tuple[dict[str, Any], str]]  # each one's summary, as JSON and in words
 
@@ -61,46 +61,45 @@ def learn(
     at_xy = parse_pixel(at)
 
     from firstsight.runtime.capture.sources import Clouds, Mesh, Photos, open_source
+    from firstsight.runtime.library import Firstsight
     from firstsight.runtime.link.outbox import Outbox, Stopped, Taken
     from firstsight.runtime.link.parts import Learned, tally
     from firstsight.runtime.pipeline import Lesson, store
-    from firstsight.runtime.recognition.orthographic.describer import kept
-    from firstsight.runtime.rendering.clouds import render_clouds
     from firstsight.runtime.rendering.presets import RenderSettings
 
     settings = RenderSettings.checked(preset=preset, views=views, textures=textures, seed=seed)
     opened = {
         label: [open_source(source, unit=unit) for source in own] for label, own in wanted.items()
     }
-    memory, outbox = Memory(memory_path()), Outbox(home_dir())
+    sight, outbox = (
+        Firstsight(model=model, method=method, cloud_model=cloud_model),
+        Outbox(home_dir()),
+    )
     are_clouds = [isinstance(source, Clouds) for own in opened.values() for source in own]
     if are_clouds and all(are_clouds) and not resume:
-        _learn_clouds(opened, open_describer(method, cloud_model or model), memory, as_json)
+        _learn_clouds(opened, replace(sight, cloud_model=cloud_model or model), as_json)
         return
-    encoder = open_encoder(model, memory)
-    describer = open_describer(method, cloud_model) if clouds or any(are_clouds) else None
+    memory, encoder = sight.memory, sight.encoder
+    if clouds or any(are_clouds):
+        _ = sight.describer  # a missing pack is refused before any scan
     lessons = {label: Lesson(encoder) for label in wanted}
     scans: dict[str, _Scans] = {label: [] for label in wanted}
     for label, lesson in lessons.items():
         for text, source in zip(wanted[label], opened[label], strict=True):
-            points: Iterable[Cloud] = ()
             if isinstance(source, Mesh):
                 lesson.gather(source)
-                points = render_clouds(source) if clouds else ()
             elif isinstance(source, Photos):
                 for photo in progress(source.photos(), "Encoding", len(source.paths)):
                     lesson.gather(photo)
-            elif isinstance(source, Clouds):
-                points = source.clouds()
-            else:
+            elif not isinstance(source, Clouds):
                 try:
                     lesson.gather(scan := scan_recording(source, at_xy, frames, seconds))
                 except FirstsightError as error:
                     place = "" if text in error.cause else f"{text}: "
                     raise FirstsightError(place + error.cause, error.fix) from error
                 scans[label].append((summary(scan), in_words(scan)))
-                points = render_clouds(scan.mesh) if clouds else ()
-            lesson.clouds += [describer.view(kept(cloud)) for cloud in points if describer]
+                lesson.clouds += sight.cloud_views(scan, clouds)
+            lesson.clouds += sight.cloud_views(source, clouds)
 
     if any(lesson.meshes for lesson in lessons.values()):
         try:
@@ -122,18 +121,15 @@ def learn(
     _finish_waiting(outbox, encoder, memory, as_json, resume)
 
 
-def _learn_clouds(
-    opened: dict[str, list[Any]], describer: "Describer", memory: Memory, as_json: bool
-) -> None:
+def _learn_clouds(opened: dict[str, list[Any]], sight: "Firstsight", as_json: bool) -> None:
     """Apart, as it needs neither the pictures' pack nor any rendering."""
     from firstsight.runtime.link.parts import Learned
-    from firstsight.runtime.recognition.orthographic.describer import kept
 
     additions = []
     for name, sources in progress(opened.items(), "Describing", len(opened)):
-        views = [describer.view(kept(cloud)) for source in sources for cloud in source.clouds()]
+        views = [view for source in sources for view in sight.cloud_views(source)]
         additions.append(Addition(name, views, encoder_id=""))
-    for addition, count in zip(additions, memory.add_all(additions), strict=True):
+    for addition, count in zip(additions, sight.memory.add_all(additions), strict=True):
         _report(as_json, Learned(addition.name, count, {"cloud": len(addition.views)}), None, [])
 
 
@@ -183,7 +179,7 @@ def _report(
         "reason": finished and finished.reason,
         "resumed": resumed,
     }
-    details = [f"learned {learned.name}, which has {learned.views} views"]
+    details = [f"learned {learned.name}, which has {counted(learned.views, 'view')}"]
     details += [f"scanned {words}" for _, words in scans]
     details += [f"rendered on the {finished.rendered_on}"] if finished else []
     report(as_json, value, "; ".join(details))

@@ -14,7 +14,6 @@ from firstsight.runtime.memory.database import damaged
 from firstsight.runtime.memory.store import Entry, Evidence, Memory, check_name
 from firstsight.runtime.paths import home_dir, memory_path
 
-from .clouds import open_describer
 from .common import JsonFlag, ModelOption, fields, note, open_encoder, progress, report
 
 if TYPE_CHECKING:
@@ -178,9 +177,10 @@ def _encode_crops(memory: Memory, encoder: "Encoder") -> int:
 
 def _describe_clouds(memory: Memory) -> int:
     """Else every process would describe them anew, each time that it starts."""
+    from firstsight.runtime.library import Firstsight
     from firstsight.runtime.recognition.orthographic.recognizer import described
 
-    describer = open_describer(None, None)
+    describer = Firstsight(memory).describer
     digests, count = outdated_clouds(memory.path, describer.id), 0
     for views in progress(described(describer, memory, digests), "describing clouds"):
         replace_features(memory.path, views)

@@ -93,6 +93,8 @@ class Fusion(Classifier):
         self._blocks = np.split(features, self._cuts, axis=1)
         self._has_colors = np.asarray(self._blocks[-1].any(axis=1)) & (len(lengths) > 1)
         self._farthest_rival = 1.0
+        # The more clouds a class has, the nearer its next one lies, up to a point.
+        self._strictness = (np.bincount(labels).clip(3, 30) / 3) ** -0.2
         sample = self._sample()
         self._own_by_shape = _usual(self._among(sample, 1)[0], labels[sample], 0.15)
         sample = sample[self._has_colors[sample]]
@@ -108,10 +110,10 @@ class Fusion(Classifier):
         if not has_colors.all():
             winner, _ = self._regress(gaps[0], np.arange(len(has_colors)), np.ones(1))
             if not has_colors[np.where(self._labels == winner, gaps[0], np.inf).argmin()]:
-                return _Comparison(winner, gaps[0], self._own_by_shape)
+                return _Comparison(winner, gaps[0], self._own_by_shape, self._strictness[winner])
         to_clouds = np.where(has_colors, self._weights @ gaps, gaps[0])
         winner, support = self._regress(to_clouds, np.flatnonzero(has_colors), self._weights)
-        return _Comparison(winner, to_clouds, self._own, leeway=0.5 + support)
+        return _Comparison(winner, to_clouds, self._own, (0.5 + support) * self._strictness[winner])
 
     def _regress(self, to_clouds: Array, rows: Array, weights: Array) -> tuple[int, float]:
         """The class, and its support from 0 to 1, by ridge regression among the nearest of `rows`.

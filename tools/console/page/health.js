@@ -44,7 +44,7 @@ function tablesOf(status) {
       latency: unit(status.latency_ms, "ms"),
       ...Object.fromEntries(stages),
     },
-    Recognition: { model, provider, precision, rejected_providers },
+    Recognition: { model, provider, precision, rejected_providers, scans_on: status.scan_device.name },
     Workstation: { state: spoken(link.state), address: link.address, reason: link.reason },
     Waiting: status.queues,
   };
