@@ -197,13 +197,6 @@ END
   fi
 }
 
-# Alone, the key would belong to its first user, and the other one could neither pair nor connect.
-share_key() {
-  local make="import pathlib, firstsight.runtime.link.keys as k; k.own_keys(pathlib.Path('$state/home'))"
-  as_service sh -c "umask 007 && $venv/bin/python -c \"$make\" && chmod g+r $state/home/link/secret.key" ||
-    echo "warning: the home's key could not be shared; run: firstsight doctor" >&2
-}
-
 # With a pack, the demo compiles the kernels, and an import builds the TensorRT engine.
 warm_up() {
   [ -z "$pack" ] || run env FIRSTSIGHT_MODELS=$state/models /usr/local/bin/firstsight models import "$pack"
@@ -232,7 +225,6 @@ echo "Installing $unit for: $board${jetpack:+, JetPack $jetpack}, ${camera:-no c
 install_packages
 install_user
 install_files
-share_key
 warm_up
 start
 [ -n "$is_ready" ] || echo "There is no model pack yet: run this script again with --pack FOLDER."

@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Meta
 
 from .errors import FirstsightError
-from .paths import home_dir
+from .paths import home_dir, is_camera
 from .recognition.orthographic.recipes import CloudSettings
 
 PROFILES_DIR = Path(__file__).parent.parent / "firmware_cfg" / "profiles"
@@ -127,7 +127,7 @@ def load_config(path: Path | None = None, profiles: Sequence[str] = ()) -> Confi
         for key, value in layer.items():
             merged[key] = {**merged.get(key, {}), **value} if isinstance(value, dict) else value
     source = own.get("camera", {}).get("source", "realsense")
-    if source.partition(":")[0] != "realsense":
+    if not is_camera(source):
         # A service has no working folder that its user would think of.
         merged["camera"]["source"] = str(file.absolute().parent / Path(source).expanduser())
     origin = own.get("updates", {}).get("source", "workstation")

@@ -1,6 +1,8 @@
-"""Writing that leaves the old file or the whole new one, whatever happens."""
+"""Writing that leaves the old file or the whole new one, and that keeps strangers out."""
 
+import errno
 import os
+import stat
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,9 +26,34 @@ def staged(target: Path) -> Iterator[Path]:
     _sync(target.parent)
 
 
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
+def write_secret(path: Path, secret: bytes) -> None:
+    """The group can read it only where it could replace it anyway."""
+    with staged(path) as draft:
+        draft.write_bytes(secret)
+        draft.chmod(0o640 if path.parent.stat().st_mode & stat.S_IWGRP else 0o600)
+
+
+def make_closed(folder: Path) -> None:
+    """Only the user and the group can enter it, and so it is with a home that it creates."""
+    if not folder.parent.exists():
+        make_closed(folder.parent)
+    folder.mkdir(0o770, exist_ok=True)
+
+
+@contextmanager
+def opened(path: Path, flags: int = os.O_RDONLY) -> Iterator[int]:
+    """A descriptor to lock or to sync, which a folder can have too."""
+    descriptor = os.open(path, flags, 0o666)
     try:
-        os.fsync(descriptor)
+        yield descriptor
     finally:
         os.close(descriptor)
+
+
+def is_disk_full(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def _sync(path: Path) -> None:
+    with opened(path) as descriptor:
+        os.fsync(descriptor)

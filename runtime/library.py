@@ -13,6 +13,7 @@ from .capture.ahead import ahead
 from .capture.sources import Clouds, Photos, Recording, Source, open_source
 from .cloud import Cloud
 from .config import load_config
+from .encoders import open_encoder
 from .errors import FirstsightError
 from .frames import Frame, Photo
 from .memory.store import Addition, CloudView, Memory, check_name
@@ -25,11 +26,9 @@ from .recognition.encoder import Encoder
 from .recognition.orthographic.describer import Describer, kept
 from .recognition.orthographic.recipes import recipe_named
 from .recognition.orthographic.recognizer import CloudRecognizer
-from .recognition.pack import load_pack
 from .recognition.recognizer import Recognizer
 from .rendering.clouds import render_clouds
 from .scanning.model import Scan
-from .scanning.scanner import Scanner
 
 Other = TypeVar("Other")
 Shown = str | Path | Source | Photo | Cloud
@@ -60,9 +59,7 @@ class Firstsight:
 
     @cached_property
     def encoder(self) -> Encoder:
-        pack = load_pack(self.model)
-        self.memory.require_encoder(pack.manifest.encoder_id)
-        return Encoder(pack, providers=load_config().providers, spared_cores=self.spared_cores)
+        return open_encoder(self.model, self.memory, self.spared_cores)
 
     @cached_property
     def describer(self) -> Describer:
@@ -143,14 +140,13 @@ def scan(
     filmed: str | Path | Recording | Iterable[Frame], at_xy: tuple[int, int] | None = None
 ) -> Scan:
     """Of the object nearest the image's centre, or at that pixel of the first frame."""
-    source, scanner = _opened(filmed), Scanner(at_xy)
+    source = _opened(filmed)
     if isinstance(source, Photos | Mesh | Clouds):
         raise FirstsightError(f"{filmed} has no depth frames", "give a recording or frames")
     if isinstance(source, Recording) and source.live:
         raise FirstsightError("a camera's frames never end", "give scan() some of its frames()")
-    for frame in source.frames() if isinstance(source, Recording) else source:
-        scanner.add(frame.checked())
-    return scanner.finish()
+    frames = source.frames() if isinstance(source, Recording) else source
+    return pipeline.scan(map(Frame.checked, frames), at_xy)
 
 
 def _opened(shown: str | Path | Other) -> Source | Other:

@@ -1,4 +1,4 @@
-"""Where a robot keeps its state."""
+"""Where a robot keeps its state, and which sources are paths."""
 
 import os
 from pathlib import Path
@@ -16,6 +16,11 @@ def models_dir() -> Path:
 
 def memory_path() -> Path:
     return home_dir() / "memory.db"
+
+
+def is_camera(source: str) -> bool:
+    """Whether a SOURCE is `realsense` or `realsense:SERIAL`. Any other is a path."""
+    return source.partition(":")[0] == "realsense"
 
 
 def _folder(variable: str, default_name: str) -> Path:

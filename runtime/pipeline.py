@@ -2,23 +2,23 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
-from .capture.mesh_bytes import mesh_to_bytes
 from .crops import cut_out
 from .frames import Frame, Photo
 from .labelling.viewer import Viewer
-from .memory.store import Addition, CloudView, Memory, View
+from .lesson import Lesson, rendered_views
+from .memory.store import Addition, Memory
 from .mesh import Mesh
 from .perception.segmentation import Segment, segment
 from .perception.video import Followed
-from .recognition.encoder import Encoder
 from .recognition.recognizer import Answer, Recognizer
-from .recognition.views import encoded_view
-from .rendering.presets import RenderSettings
-from .rendering.views import render_crops, render_views
+from .rendering.views import render_views
 from .scanning.model import Scan
+from .scanning.scanner import Scanner
+
+__all__ = ["Detection", "Lesson", "recognize", "recognize_video", "rendered_views", "scan", "store"]
 
 _VIEWS_TO_RECOGNIZE_A_MESH = 8
 
@@ -65,38 +65,12 @@ def recognize_video(
         yield step.frame, [Detection(each.answer, each.track.segment) for each in objects]
 
 
-@dataclass
-class Lesson:
-    """The evidence for one object, gathered in full before the memory is touched."""
-
-    encoder: Encoder
-    views: list[View] = field(default_factory=list)
-    meshes: list[bytes] = field(default_factory=list)
-    clouds: list[CloudView] = field(default_factory=list)
-    settings: RenderSettings = field(default_factory=RenderSettings)
-
-    def add(self, shown: Scan | Mesh | Photo) -> None:
-        if not isinstance(shown, Photo):
-            mesh = shown.mesh if isinstance(shown, Scan) else shown
-            self.views += rendered_views(self.encoder, mesh, self.settings)
-        self.gather(shown)
-
-    def gather(self, shown: Scan | Mesh | Photo) -> None:
-        """All but the rendering, which a workstation may do."""
-        if isinstance(shown, Scan):
-            self.gather(shown.mesh)
-            self.views += [encoded_view(self.encoder, crop, "camera") for crop in shown.crops]
-        elif isinstance(shown, Mesh):
-            if (mesh := mesh_to_bytes(shown)) not in self.meshes:
-                self.meshes.append(mesh)
-        else:
-            crop = cut_out(shown.color_rgb, shown.mask)
-            self.views.append(encoded_view(self.encoder, crop, "photo"))
-
-
-def rendered_views(encoder: Encoder, mesh: Mesh, settings: RenderSettings) -> Iterator[View]:
-    """The same on the robot, on a workstation and on a cluster."""
-    return (encoded_view(encoder, crop, "render") for crop in render_crops(mesh, settings))
+def scan(frames: Iterable[Frame], at_xy: tuple[int, int] | None = None) -> Scan:
+    """Of the object nearest the image's centre, or at that pixel of the first frame."""
+    scanner = Scanner(at_xy)
+    for frame in frames:
+        scanner.add(frame)
+    return scanner.finish()
 
 
 def store(memory: Memory, lessons: dict[str, Lesson]) -> dict[str, int]:

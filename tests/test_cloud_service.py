@@ -56,12 +56,13 @@ def test_files_are_taught_asked_and_corrected_over_the_socket(tmp_path, home, fi
     with running(home, "--source", empty, "--loop", settings=QUICK) as robot:
         robot.until(lambda: robot.client.status()["ready"])
         (taught,) = firstsight.json("ctl", "teach", "egg", tmp_path / "egg", "--wait")
-        assert taught["result"]["stored"] == 3
+        assert taught["result"]["stored"] == taught["result"]["views"] == 3
         robot.client.wait(robot.client.learn("bar", tmp_path / "bar"))
         assert labels() == ["egg", None]
-        for name, path, stored in ("egg", egg, 0), ("lens", lens, 1):
+        for name, path, counts in ("egg", egg, (0, 3)), ("lens", lens, (1, 1)):
             job = robot.ask("correct", name=name, sources=[str(path)])["job"]
-            assert robot.client.wait(job)["result"]["stored"] == stored
+            result = robot.client.wait(job)["result"]
+            assert (result["stored"], result["views"]) == counts
         assert labels() == ["egg", "lens"]
         with pytest.raises(Refused, match="not a point cloud"):
             robot.ask("ask", sources=[str(empty)])

@@ -150,7 +150,7 @@ def test_batched_ranking_is_the_runtimes():
     for query, nearest, rows in zip(queries, *gallery.rank(queries, 3, 4), strict=True):
         ranked = known.rank(query, 3, 4)
         # The runtime's vectors are rounded, so near ties may swap.
-        means = known.mean_cosines(query)
+        means = known.means(range(len(classes))) @ query
         np.testing.assert_allclose(means[nearest], [means[r.index] for r in ranked], atol=0.01)
         for near in known.rank(query, 5, 4):
             for own in rows[nearest == near.index]:

@@ -549,6 +549,12 @@ def test_the_commands(memory, firstsight, tmp_path):
     assert "damaged" in firstsight.refuses("memory", "check", "--json")
 
 
+def test_the_list_is_in_columns_whatever_the_counts(memory, firstsight):
+    memory.add("cap", views(3, 1), encoder_id="e")
+    lines = firstsight.run("memory", "list").stdout.splitlines()
+    assert lines[:2] == ["     2 views  local   box", "     1 view   local   cap"]
+
+
 def test_listing_loads_no_heavy_module(memory):
     code = """
 import json, sys

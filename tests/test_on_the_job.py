@@ -6,6 +6,7 @@ import pytest
 
 from firstsight.runtime.capture.folder import write_folder
 from firstsight.runtime.capture.meshes import write_mesh
+from firstsight.runtime.encoders import open_encoder
 from firstsight.runtime.geometry import look_at
 from firstsight.runtime.recognition.recognizer import Answer
 from firstsight.runtime.rendering.coverage import Coverage
@@ -15,7 +16,6 @@ from firstsight.runtime.scanning.model import Scan
 from firstsight.tools.bench import on_the_job_shows, on_the_job_steps
 from firstsight.tools.bench.on_the_job import CachedEncoder, auroc, plain_views
 from firstsight.tools.bench.on_the_job_scenes import Changes, Scene, Truth, judge
-from firstsight.tools.cli.common import open_encoder
 from firstsight.tools.simulation.camera import SimulatedCamera, place
 from firstsight.tools.simulation.objects import generate_object
 

@@ -1,6 +1,7 @@
 import sqlite3
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -76,7 +77,6 @@ def test_the_ranker_agrees_with_numpy(counts, n, k, length, seed):
     groups = [Codes.of(unit([seed, 2, i], count, length)) for i, count in enumerate(counts)]
     ranked = rank(means, groups.__getitem__, offsets, query, n, k)
     due = means.vectors() @ query
-    assert means.cosines(query) == pytest.approx(due, abs=1e-4)
     assert due[[each.index for each in ranked]] == pytest.approx(-np.sort(-due)[:n], abs=1e-4)
     assert len({each.index for each in ranked}) == len(ranked)
     for each in ranked:
@@ -99,10 +99,12 @@ def test_ties_go_to_the_lower_index():
 )
 def test_rounding_barely_moves_a_cosine(vectors):
     codes = Codes.of(vectors)
+    ranked = partial(rank, codes[:1], lambda _: codes, np.array([0]), n=1, k=len(vectors))
     for query in vectors:
-        assert codes.cosines(query) == pytest.approx(vectors @ query, abs=0.008)
+        (near,) = ranked(query)
+        assert near.cosines[near.rows.argsort()] == pytest.approx(vectors @ query, abs=0.008)
     with pytest.raises(ValueError, match="shape"):
-        codes.cosines(vectors[0, 1:])
+        ranked(vectors[0, 1:])
 
 
 def test_given_views_rank_exactly_as_stored_ones(home, described):
@@ -122,7 +124,7 @@ def test_given_views_rank_exactly_as_stored_ones(home, described):
     means /= np.linalg.norm(means, axis=1, keepdims=True)
     for query in unit(0, 10):
         assert answers(stored, query) == answers(given, query)
-        assert stored.mean_cosines(query) == pytest.approx(means @ query, abs=0.005)
+        assert stored.means(range(7)) @ query == pytest.approx(means @ query, abs=0.005)
     for row, read in zip([75, 3, 75, 20], stored.views([75, 3, 75, 20]), strict=True):
         assert given.view(row) is everything[row]
         assert (read.to_bytes(), read.width_m) == (

@@ -8,16 +8,16 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from firstsight.runtime import pipeline
 from firstsight.runtime.capture.meshes import write_mesh
 from firstsight.runtime.errors import FirstsightError
 from firstsight.runtime.geometry import direction, look_at
+from firstsight.runtime.lesson import Lesson
 from firstsight.runtime.memory.store import Memory
 from firstsight.runtime.mesh import Mesh
-from firstsight.runtime.pipeline import Lesson, recognize, store
 from firstsight.runtime.recognition.encoder import Encoder
 from firstsight.runtime.recognition.recognizer import Recognizer
 from firstsight.runtime.scanning.model import Scan
-from firstsight.runtime.scanning.scanner import Scanner
 
 from .annotation import annotated, portrait, write_tag
 from .simulation.camera import Placed, SimulatedCamera, orbit, place
@@ -57,7 +57,7 @@ def run_demo(
             scanned_s = time.monotonic()
             lesson = Lesson(encoder)
             lesson.add(scan)
-            views = store(memory, {name: lesson})[name]
+            views = pipeline.store(memory, {name: lesson})[name]
             write_mesh(scan.mesh, output / f"{name}.ply")
             say(
                 f"   {name}: filmed and scanned in {scanned_s - started_s:.1f} s "
@@ -93,7 +93,7 @@ def _look(
     target_m = np.array([0, 0, 0.06])
     eye_m = target_m + 0.68 * direction(-np.pi / 2, np.radians(30))
     shot = camera.shoot(list(scene.values()), look_at(eye_m, target_m))
-    detections = recognize(recognizer, shot.frame)
+    detections = pipeline.recognize(recognizer, shot.frame)
     answers: Answers = {}
     for detection in detections:
         assert detection.segment is not None
@@ -104,10 +104,8 @@ def _look(
 
 
 def _scan(camera: SimulatedCamera, scene: list[Placed], index: int) -> Scan:
-    scanner = Scanner()
-    for frame in camera.film(scene, orbit(scene[index].centre_m, _ORBIT_FRAMES, 0.45, seed=index)):
-        scanner.add(frame)
-    return scanner.finish()
+    poses = orbit(scene[index].centre_m, _ORBIT_FRAMES, 0.45, seed=index)
+    return pipeline.scan(camera.film(scene, poses))
 
 
 def _save_pictures(output: Path, first: Image.Image, meshes: list[Mesh], last: Image.Image) -> None:

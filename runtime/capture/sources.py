@@ -4,6 +4,7 @@ from pathlib import Path
 
 from ..errors import FirstsightError
 from ..mesh import Mesh
+from ..paths import is_camera
 from .clouds import CLOUD_ENDINGS, Clouds, is_cloud_file, open_clouds
 from .folder import is_rgbd_folder, open_folder
 from .images import IMAGE_ENDINGS
@@ -26,11 +27,10 @@ _KINDS = (
 
 def open_source(source: str, *, unit: str | None = None, mode: Mode | None = None) -> Source:
     """Refuses at once what can be refused without decoding. `unit` is a mesh's or a cloud's."""
-    kind, _, serial = source.partition(":")
-    if kind == "realsense":
+    if is_camera(source):
         from .realsense import open_camera
 
-        return open_camera(serial or None, mode or Mode())
+        return open_camera(source.partition(":")[2] or None, mode or Mode())
     path = Path(source)
     if source and path.is_dir():
         return _open_directory(path, unit, mode or Mode())
@@ -43,7 +43,7 @@ def open_cloud_sources(sources: list[str], unit: str | None, limit: int | None =
     """All of them as one. `limit` is on the number of files."""
     paths: list[Path] = []
     for source in sources:
-        opened = None if source.partition(":")[0] == "realsense" else open_source(source, unit=unit)
+        opened = None if is_camera(source) else open_source(source, unit=unit)
         if not isinstance(opened, Clouds):
             raise FirstsightError(
                 f"{source} is not a point cloud", "give .pcd or .ply files, or a folder of them"

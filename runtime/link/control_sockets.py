@@ -8,7 +8,8 @@ from pathlib import Path
 import zmq
 
 from ..errors import FirstsightError
-from .keys import controllers, opened, own_keys
+from ..files import opened
+from .keys import controllers, own_keys
 from .security import Socket, secured_server
 
 CONTROL, EVENTS = "control.sock", "events.sock"

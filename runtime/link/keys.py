@@ -6,11 +6,9 @@ A key is 40 characters of Z85, as ZeroMQ writes it in every language.
 import fcntl
 import os
 import re
-import stat
 import struct
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,7 +16,7 @@ import zmq
 from zmq.utils import z85
 
 from ..errors import FirstsightError
-from ..files import staged
+from ..files import make_closed, opened, staged, write_secret
 from ..memory.names import check_name
 
 INVITATION_LIFETIME_S = 24 * 3600.0
@@ -40,30 +38,6 @@ class KeyPair:
 
 def link_dir(home: Path) -> Path:
     return home / "link"
-
-
-def make_closed(folder: Path) -> None:
-    """Only the user and the group can enter it, and so it is with a home that it creates."""
-    if not folder.parent.exists():
-        make_closed(folder.parent)
-    folder.mkdir(0o770, exist_ok=True)
-
-
-@contextmanager
-def opened(path: Path, flags: int = os.O_RDONLY) -> Iterator[int]:
-    """A descriptor to lock or to sync, which a folder can have too."""
-    descriptor = os.open(path, flags, 0o666)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
-
-
-def write_secret(path: Path, secret: bytes) -> None:
-    """The group can read it only where it could replace it anyway."""
-    with staged(path) as draft:
-        draft.write_bytes(secret)
-        draft.chmod(0o640 if path.parent.stat().st_mode & stat.S_IWGRP else 0o600)
 
 
 def own_keys(home: Path) -> KeyPair:

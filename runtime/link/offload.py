@@ -9,8 +9,8 @@ from typing import Literal
 
 from ..capture.mesh_bytes import mesh_from_bytes
 from ..errors import FirstsightError
+from ..lesson import rendered_views
 from ..memory.store import View
-from ..pipeline import rendered_views
 from ..recognition.encoder import Encoder
 from ..rendering.presets import RenderSettings
 from .connection import Connection, Unreachable

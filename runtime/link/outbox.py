@@ -26,12 +26,11 @@ from typing import TypeVar
 import msgspec
 
 from ..errors import FirstsightError
-from ..files import staged
+from ..files import make_closed, opened, staged
+from ..lesson import Lesson
 from ..memory.store import Memory, check_name
-from ..pipeline import Lesson
 from ..recognition.encoder import Encoder
 from ..rendering.presets import RenderSettings
-from .keys import make_closed, opened
 from .offload import Place, Renderer
 from .parts import Learned, Part, Result, part_of, render_parts, store_parts
 

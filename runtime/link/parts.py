@@ -6,10 +6,9 @@ from dataclasses import dataclass
 
 import msgspec
 
-from ..crops import Crop
 from ..memory.store import Addition, CloudView, Memory, Origin, View
 from ..recognition.encoder import Encoder
-from ..recognition.views import encoded_view
+from ..recognition.views import encoded_again
 from .messages import PackedView
 from .offload import Place, Renderer
 from .views import packed, unpacked
@@ -56,10 +55,7 @@ def _views(part: Part, encoder: Encoder) -> list[View]:
     if part.encoder_id == encoder.pack.manifest.encoder_id:
         return views
     # The memory got another encoder while the job waited.
-    return [
-        encoded_view(encoder, Crop.from_webp(v.crop_webp, v.width_m), v.origin, v.crop_webp)
-        for v in views
-    ]
+    return [encoded_again(encoder, view) for view in views]
 
 
 def render_parts(

@@ -45,10 +45,6 @@ class Known(ABC):
     def rank(self, features: Array, n: int, k: int) -> list[Ranked]:
         return rank(self._means, self._codes, self._offsets, features, n, k)
 
-    def mean_cosines(self, features: Array) -> Array:
-        """To each object's unit mean."""
-        return self._means.cosines(features)
-
     def means(self, indices: Sequence[int]) -> Array:
         """These objects' unit means."""
         return self._means[np.array(indices, np.int64)].vectors()

@@ -43,9 +43,6 @@ class Codes:
     def vectors(self) -> Array:
         return np.asarray(self.values * self.scales[:, None])
 
-    def cosines(self, features: Array) -> Array:
-        return _cosines(self.values, self.scales, _query(features, self))
-
 
 def rank(
     means: Codes, views_of: Callable[[int], Codes], offsets: Array, features: Array, n: int, k: int

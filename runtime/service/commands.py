@@ -100,7 +100,11 @@ class Commands:
         return self._learned(lessons.learn(self._command_module, arguments), "learn")
 
     def _store_clouds(self, request: ask.Teach | ask.Correct) -> Json:
-        return self._learned(self._robot.knowledge.clouds.store(request), "teach")
+        knowledge = self._robot.knowledge
+        result = knowledge.clouds.store(request)
+        knowledge.refresh()
+        entry = knowledge.entries.get(result["name"])
+        return self._learned({**result, "views": entry.views if entry else 0}, "teach")
 
     def _learned(self, result: Json, way: str) -> Json:
         self._robot.knowledge.refresh()

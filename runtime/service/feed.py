@@ -14,6 +14,7 @@ from ..config import Camera
 from ..errors import FirstsightError
 from ..frames import Frame
 from ..link.control_messages import Json, error_json
+from ..paths import is_camera
 
 State = Literal["opening", "streaming", "silent", "lost", "ended", "failed"]
 
@@ -35,7 +36,7 @@ class Feed:
     def __init__(self, camera: Camera, loop: bool, stop: threading.Event) -> None:
         """A recording that cannot be opened is refused here. A camera may be plugged in later."""
         self._camera, self._stop = camera, stop
-        self._is_camera = camera.source.partition(":")[0] == "realsense"
+        self._is_camera = is_camera(camera.source)
         self._repeats = loop or self._is_camera
         self.is_live = self._is_camera or camera.replay == "live"
         self.is_paused = False

@@ -20,6 +20,7 @@ from ..memory import browsing
 from ..memory.database import damaged
 from ..memory.names import check_name
 from ..memory.records import Entry
+from ..memory.rows import no_object
 from ..rendering.previews import dots, simplified
 from .explanation import explain
 from .knowledge import Knowledge
@@ -95,7 +96,7 @@ def shape(knowledge: Knowledge, request: ask.Shape) -> Json:
 def _entry(knowledge: Knowledge, name: str) -> Entry:
     knowledge.refresh()
     if (entry := knowledge.entries.get(name := check_name(name))) is None:
-        raise FirstsightError(f"there is no object {name!r}", "see: firstsight memory list")
+        raise no_object(name)
     return entry
 
 

@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from ..cloud import Cloud
 from ..config import Config
@@ -126,7 +126,7 @@ class Knowledge:
                 raise
         return work(self.encoder_id)
 
-    def describe(self, frame: Frame, found: Segment) -> Any:
+    def describe(self, frame: Frame, found: Segment) -> Description | CloudDescription:
         """Of its picture or its points, as configured. Only `judge` looks into it."""
         if self.clouds.is_live:
             return self.clouds.describe(cloud_of(frame, found))

@@ -18,7 +18,7 @@ from ..config import Config
 from ..errors import FirstsightError
 from ..link.control_messages import Json, Learn, bad_request
 from ..memory.names import check_name
-from ..paths import home_dir, models_dir
+from ..paths import home_dir, is_camera, models_dir
 
 _MAX_S = 3600
 _PR_SET_PDEATHSIG = 1
@@ -27,7 +27,7 @@ _OPTIONS = ("unit", "frames", "preset", "views", "textures")
 
 def learn_arguments(request: Learn, pack_folder: Path, config: Config) -> list[str]:
     """Refuses at once what can be refused without touching the disk."""
-    if any(source.partition(":")[0] == "realsense" for source in request.sources):
+    if any(is_camera(source) for source in request.sources):
         raise bad_request("a camera is no source here", "send scan_start with the name instead")
     options = {name: getattr(request, name) for name in _OPTIONS}
     views = config.learning.rendered_views

@@ -16,13 +16,14 @@ from typing import TYPE_CHECKING
 
 from ..config import Config
 from ..errors import FirstsightError
+from ..files import opened
 from ..heap import release_memory
 from ..link import control_messages as ask
 from ..link.control import ControlServer
 from ..link.control_messages import Json, Request
 from ..link.control_sockets import CONTROL, EVENTS, local_socket, tcp_socket
 from ..link.events import Events
-from ..link.keys import AllowList, controllers, opened
+from ..link.keys import AllowList, controllers
 from ..link.messages import Refused
 from ..link.security import Socket
 from ..memory.database import create_home

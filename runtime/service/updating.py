@@ -92,10 +92,8 @@ class Updates:
             case ask.Update(source, again):
                 kind, work = "update", partial(self._told, partial(self._pull, source, again))
             case ask.Rollback():
-                kind, work = (
-                    "rollback",
-                    partial(self._told, partial(installer.rollback, self._host)),
-                )
+                go_back = partial(installer.rollback, self._host)
+                kind, work = "rollback", partial(self._told, go_back)
             case ask.Offer(name):
                 is_shared = self._config.updates.share_camera_crops
                 kind, work = "offer", partial(offers.offer, name, is_shared)

@@ -14,7 +14,8 @@ from urllib.request import url2pathname
 from tuf.api.exceptions import DownloadHTTPError
 from tuf.ngclient.urllib3_fetcher import Urllib3Fetcher
 
-from ..link.keys import opened, own_keys
+from ..files import opened
+from ..link.keys import own_keys
 from ..link.messages import File, Get, Refused
 from ..link.pairing import required_workstation
 from ..paths import home_dir

@@ -1,6 +1,5 @@
 """What a robot remembers of updates. It is beside the memory, so that no restore turns it back."""
 
-import errno
 import fcntl
 import os
 import shutil
@@ -14,8 +13,7 @@ from typing import Any
 import msgspec
 
 from ..errors import FirstsightError
-from ..files import staged
-from ..link.keys import make_closed, opened
+from ..files import is_disk_full, make_closed, opened, staged
 from ..link.messages import Refused
 from ..memory.releases import installed_releases
 from ..memory.store import Memory
@@ -95,7 +93,7 @@ def alone_in(folder: Path) -> Iterator[None]:
                 shutil.rmtree(draft, ignore_errors=True)
             yield
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if not is_disk_full(error):
             raise
         raise _full(f"the disk is full ({error.filename or folder}: {error.strerror})") from error
 

@@ -13,7 +13,6 @@ from .common import (
     JsonFlag,
     ModelOption,
     fields,
-    open_encoder,
     open_mesh,
     open_meshes,
     report,
@@ -65,6 +64,8 @@ def speed(
     as_json: JsonFlag = False,
 ) -> None:
     """Time each stage and its peer in turn, and check both outputs."""
+    from firstsight.runtime.encoders import open_encoder
+
     from ..bench.races import Race
 
     encoder, given, wrong = open_encoder(model), open_mesh(str(mesh)) if mesh else None, []

@@ -6,7 +6,7 @@ import typer
 
 from firstsight.runtime.memory.store import check_name
 
-from .common import JsonFlag, ModelOption, UnitOption, report
+from .common import JsonFlag, ModelOption, UnitOption, counted, report
 
 MethodOption = Annotated[
     str | None,
@@ -20,7 +20,7 @@ CloudModelOption = Annotated[
 
 def correct(
     name: Annotated[str, typer.Argument(help="What the clouds really show.")],
-    sources: Annotated[list[str], typer.Argument(metavar="CLOUD...")],
+    sources: Annotated[list[str], typer.Argument(metavar="CLOUD...", help="Files or folders.")],
     unit: UnitOption = None,
     method: MethodOption = None,
     model: ModelOption = None,
@@ -34,4 +34,5 @@ def correct(
     recognizer = Firstsight(method=method, cloud_model=model).clouds
     asked, stored = len(clouds.paths), recognizer.correct(name, clouds.clouds())
     value = {"name": name, "asked": asked, "stored": stored}
-    report(as_json, value, f"stored {stored} of {asked} clouds as {name}; the rest were right")
+    text = f"stored {stored} of {counted(asked, 'cloud')} as {name}"
+    report(as_json, value, text + "; the rest were right" * (stored < asked))

@@ -3,29 +3,33 @@
 import json
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
 from firstsight.runtime.errors import FirstsightError
+from firstsight.runtime.paths import is_camera
 
 if TYPE_CHECKING:
+    from rich.progress import Progress
+
     from firstsight.runtime.frames import Frame
-    from firstsight.runtime.memory.store import Memory
     from firstsight.runtime.mesh import Mesh
     from firstsight.runtime.perception.segmentation import Segment
-    from firstsight.runtime.recognition.encoder import Encoder
 
 Item = TypeVar("Item")
 
+SOURCES_HELP = "realsense, a recording, an RGB-D folder, a mesh, photos or point clouds."
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON only, one value a line.")]
 ModelOption = Annotated[
     str | None,
     typer.Option("--model", metavar="PACK", help="A model pack's name or folder."),
 ]
 UnitOption = Annotated[
-    str | None, typer.Option("--unit", metavar="m|cm|mm", help="A mesh's unit, if it is unclear.")
+    str | None,
+    typer.Option("--unit", metavar="m|cm|mm", help="Of a mesh or cloud, if it is unclear."),
 ]
 MasksOption = Annotated[
     str | None, typer.Option("--masks", metavar="MODEL", help="Join segments by this mask model.")
@@ -43,23 +47,11 @@ def segmenter(masks: str | None) -> "Callable[[Frame], list[Segment]]":
     return lambda frame: segment(frame, find_instances(frame.color_rgb))
 
 
-def open_encoder(model: str | None, memory: "Memory | None" = None) -> "Encoder":
-    """Refuses a pack that does not match the memory, before any long work."""
-    from firstsight.runtime.config import load_config
-    from firstsight.runtime.recognition.encoder import Encoder
-    from firstsight.runtime.recognition.pack import load_pack
-
-    pack = load_pack(model)
-    if memory is not None:
-        memory.require_encoder(pack.manifest.encoder_id)
-    return Encoder(pack, providers=load_config().providers)
-
-
 def open_mesh(source: str, unit: str | None = None) -> "Mesh":
     """A mesh file, or a folder that holds one."""
     from firstsight.runtime.capture.sources import Mesh, open_source
 
-    mesh = None if source.partition(":")[0] == "realsense" else open_source(source, unit=unit)
+    mesh = None if is_camera(source) else open_source(source, unit=unit)
     if not isinstance(mesh, Mesh):
         raise FirstsightError(
             f"{source} is not a mesh",
@@ -93,6 +85,10 @@ def fields(values: dict[str, Any]) -> str:
     return ", ".join(f"{key.replace('_', ' ')} {value}" for key, value in values.items())
 
 
+def field_lines(values: dict[str, Any]) -> list[str]:
+    return [f"{key.replace('_', ' ')}: {own}" for key, own in values.items() if own is not None]
+
+
 def note(text: str) -> None:
     """Progress and advice, on standard error."""
     print(text, file=sys.stderr, flush=True)
@@ -103,8 +99,23 @@ def progress(items: Iterable[Item], description: str, total: int | None = None) 
     if not sys.stderr.isatty():
         yield from items
         return
+    with _bars() as bars:
+        yield from bars.track(items, total, description=description)
+
+
+@contextmanager
+def progress_bar(description: str) -> Iterator[Callable[[int, int], None]]:
+    """The same for work that calls back, with how much of it is done and its total."""
+    if not sys.stderr.isatty():
+        yield lambda done, total: None
+        return
+    with _bars() as bars:
+        task = bars.add_task(description, total=None)
+        yield lambda done, total: bars.update(task, completed=done, total=total)
+
+
+def _bars() -> "Progress":
     from rich.console import Console
     from rich.progress import Progress
 
-    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        yield from bar.track(items, total, description=description)
+    return Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from .common import JsonFlag, ModelOption, note, open_encoder, report
+from .common import JsonFlag, ModelOption, note, report
 from .console import HostOption, PortOption, announce, until_stopped
 
 
@@ -27,6 +27,8 @@ def demo(
     if console:
         _with_console(host, port, seed, model, as_json)
         return
+    from firstsight.runtime.encoders import open_encoder
+
     from ..demo import run_demo
 
     outcome = run_demo(open_encoder(model), output, seed, note)

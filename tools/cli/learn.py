@@ -1,8 +1,6 @@
 """firstsight learn"""
 
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -15,7 +13,17 @@ from firstsight.runtime.memory.store import Addition, Memory, check_name
 from firstsight.runtime.paths import home_dir
 
 from .clouds import CloudModelOption, MethodOption
-from .common import JsonFlag, ModelOption, UnitOption, counted, note, progress, report
+from .common import (
+    SOURCES_HELP,
+    JsonFlag,
+    ModelOption,
+    UnitOption,
+    counted,
+    note,
+    progress,
+    progress_bar,
+    report,
+)
 from .filming import FramesOption, SecondsOption, check_limits
 from .render import PresetOption, SeedOption, TexturesOption, ViewsOption
 from .scan import AtOption, in_words, parse_pixel, scan_recording, summary
@@ -31,7 +39,9 @@ _Scans = list[tuple[dict[str, Any], str]]  # each one's summary, as JSON and in 
 
 def learn(
     name: Annotated[str | None, typer.Argument(help="What to call the object.")] = None,
-    sources: Annotated[list[str] | None, typer.Argument(metavar="SOURCE...")] = None,
+    sources: Annotated[
+        list[str] | None, typer.Argument(metavar="SOURCE...", help=SOURCES_HELP)
+    ] = None,
     classes: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Learn each sub-folder, named after it.")
     ] = None,
@@ -103,7 +113,7 @@ def learn(
 
     if any(lesson.meshes for lesson in lessons.values()):
         try:
-            with _bar() as show:
+            with progress_bar("Rendering") as show:
                 finished = outbox.learn(lessons, settings, encoder, memory, show)
         except Taken:
             raise FirstsightError(
@@ -146,7 +156,7 @@ def _finish_waiting(
         what = ", ".join(job.names) or "an object that the service scanned"
         try:
             with suppress(Stopped, Taken):
-                with _bar() as show:
+                with progress_bar("Rendering") as show:
                     finished = outbox.finish(job, encoder, memory, show)
                 note(f"finished the interrupted job for {what}")
                 _explain(finished)
@@ -183,19 +193,6 @@ def _report(
     details += [f"scanned {words}" for _, words in scans]
     details += [f"rendered on the {finished.rendered_on}"] if finished else []
     report(as_json, value, "; ".join(details))
-
-
-@contextmanager
-def _bar() -> Iterator[Callable[[int, int], None]]:
-    if not sys.stderr.isatty():
-        yield lambda done, total: None
-        return
-    from rich.console import Console
-    from rich.progress import Progress
-
-    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task("Rendering", total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
 def _wanted(name: str | None, sources: list[str], classes: Path | None) -> dict[str, list[str]]:

@@ -1,6 +1,5 @@
 """The entry point: gathers the commands, and turns failures into one line."""
 
-import errno
 import gc
 import os
 import sys
@@ -8,6 +7,7 @@ import sys
 import typer
 
 from firstsight.runtime.errors import FirstsightError
+from firstsight.runtime.files import is_disk_full
 
 from . import bench, doctor, memory, models, ota, render, service, workstation
 from .clouds import correct
@@ -76,7 +76,7 @@ def main() -> None:
 def _explained(error: Exception) -> Exception:
     if isinstance(error, OSError):
         place = f"{error.filename}: " if error.filename else ""
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        full = is_disk_full(error)
         fix = "free some disk space and try again" if full else "check the path and its permissions"
         return FirstsightError(f"{place}{error.strerror or error}", fix)
     if isinstance(error, ModuleNotFoundError) and error.name in _EXTRA_OF_MODULE:

@@ -8,13 +8,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from firstsight.runtime.errors import FirstsightError
-from firstsight.runtime.files import staged
 from firstsight.runtime.memory.clouds import cloud_index, outdated_clouds, replace_features
-from firstsight.runtime.memory.database import damaged
-from firstsight.runtime.memory.store import Entry, Evidence, Memory, check_name
+from firstsight.runtime.memory.store import Entry, Memory, check_name
 from firstsight.runtime.paths import home_dir, memory_path
 
-from .common import JsonFlag, ModelOption, fields, note, open_encoder, progress, report
+from .common import JsonFlag, ModelOption, counted, fields, note, progress, report
 
 if TYPE_CHECKING:
     from firstsight.runtime.memory.integrity import Totals
@@ -32,7 +30,8 @@ def list_(as_json: JsonFlag = False) -> None:
     if not entries and not as_json:
         note("the memory is empty; add an object with: firstsight learn NAME SOURCE")
     for entry in entries:
-        text = f"{entry.views:6} views  {entry.origin:6}  {_flagged(entry)}"
+        count, word = counted(entry.views, "view").split()
+        text = f"{count:>6} {word:5}  {entry.origin:6}  {_flagged(entry)}"
         report(as_json, entry.to_json(), text)
 
 
@@ -47,6 +46,8 @@ def show(
     """What is held for one object."""
     evidence = Memory(memory_path()).evidence(name)
     if export is not None:
+        from ..evidence_folder import export_evidence
+
         export_evidence(evidence, export)
     entry, by_origin = evidence.entry, Counter(view.origin for view in evidence.views)
     if withheld := entry.crops - len(evidence.views):
@@ -81,11 +82,11 @@ def rename(name: _Name, new_name: _Name, as_json: JsonFlag = False) -> None:
 
 @app.command()
 def merge(name: _Name, into: _Name, as_json: JsonFlag = False) -> None:
-    """Move the first object's views and meshes into the second, and drop the first name."""
+    """Move the first object's evidence into the second. The first name is dropped."""
     name, into = check_name(name), check_name(into)
     views = Memory(memory_path()).merge(name, into)
     value = {"name": into, "views": views, "merged": name}
-    report(as_json, value, f"merged {name} into {into}, which now has {views} views")
+    report(as_json, value, f"merged {name} into {into}, which now has {counted(views, 'view')}")
 
 
 @app.command()
@@ -126,7 +127,7 @@ def backup(
 def restore(
     file: Annotated[Path, typer.Argument(help="A backup.")], as_json: JsonFlag = False
 ) -> None:
-    """Replace the memory with a backup, and keep the replaced one beside it."""
+    """Replace the memory with a backup. The replaced one is kept beside it."""
     from firstsight.runtime.memory import backups
 
     totals, kept = backups.restore(memory_path(), file)
@@ -141,7 +142,9 @@ def restore(
 
 @app.command()
 def reencode(model: ModelOption = None, as_json: JsonFlag = False) -> None:
-    """Move the memory to another model pack, by encoding its stored crops and clouds again."""
+    """Move the memory to another model pack. Its crops and clouds are encoded again."""
+    from firstsight.runtime.encoders import open_encoder
+
     memory, encoder_id, encoded, described = Memory(memory_path()), None, 0, 0
     has_clouds = bool(cloud_index(memory.path))
     if model or memory.encoder_id() or not has_clouds:
@@ -190,48 +193,10 @@ def _describe_clouds(memory: Memory) -> int:
 
 def _flagged(entry: Entry) -> str:
     flags = ["provisional"] * entry.is_provisional + ["partial"] * entry.is_partial
-    flags += [f"and {entry.update_views} views from an update"] * bool(entry.update_views)
+    if entry.update_views:
+        flags.append(f"and {counted(entry.update_views, 'view')} from an update")
     return f"{entry.name}  ({', '.join(flags)})" if flags else entry.name
 
 
 def _words(totals: "Totals") -> str:
     return ", ".join(f"{what}: {number}" for what, number in asdict(totals).items())
-
-
-def export_evidence(evidence: Evidence, folder: Path) -> None:
-    """Crops, meshes and clouds get a folder each, so that all are sources to learn from."""
-    from firstsight.runtime.capture.meshes import mesh_from_bytes, write_mesh
-
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise FirstsightError(f"{folder} is not an empty folder", "export to a new folder")
-    with staged(folder) as draft:
-        (draft / "crops").mkdir(parents=True)
-        for number, view in enumerate(evidence.views, 1):
-            (draft / "crops" / f"{number:04}-{view.origin}.webp").write_bytes(view.crop_webp)
-        for number, content in enumerate(evidence.meshes, 1):
-            mesh = mesh_from_bytes(content)
-            ending = "ply" if mesh.texture_rgb is None else "glb"
-            write_mesh(mesh, draft / "meshes" / f"{number}.{ending}")
-        for number, stored in enumerate(evidence.clouds, 1):
-            (draft / "clouds").mkdir(exist_ok=True)
-            (draft / "clouds" / f"{number}.ply").write_bytes(_cloud_ply(stored.content))
-
-
-def _cloud_ply(content: bytes) -> bytes:
-    """A stored cloud's records are a binary PLY's already."""
-    from firstsight.runtime.cloud import Cloud
-
-    try:
-        cloud = Cloud.from_bytes(content)
-    except ValueError as error:
-        raise damaged(memory_path(), f"a cloud is unreadable: {error}") from error
-    channels = () if cloud.colors_rgb is None else ("red", "green", "blue")
-    header = [
-        "ply",
-        "format binary_little_endian 1.0",
-        f"element vertex {len(cloud.points_m)}",
-        *(f"property float {axis}" for axis in "xyz"),
-        *(f"property uchar {channel}" for channel in channels),
-        "end_header\n",
-    ]
-    return "\n".join(header).encode() + content[1:]

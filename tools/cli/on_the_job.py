@@ -8,7 +8,7 @@ import typer
 
 from firstsight.runtime.errors import FirstsightError
 
-from .common import JsonFlag, ModelOption, fields, note, open_encoder, open_meshes, report
+from .common import JsonFlag, ModelOption, fields, note, open_meshes, report
 from .render import PresetOption, SeedOption, ViewsOption
 
 app = typer.Typer()
@@ -46,6 +46,8 @@ def on_the_job(
         raise FirstsightError(cause, _LAYOUT_FIX)
     if annotate and not has_scenes:
         raise FirstsightError("--annotate draws on the scenes, which this run lacks", _LAYOUT_FIX)
+
+    from firstsight.runtime.encoders import open_encoder
 
     from ..annotation import Album
     from ..bench import on_the_job_scenes, on_the_job_shows, on_the_job_steps

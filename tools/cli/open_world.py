@@ -9,7 +9,7 @@ import typer
 
 from firstsight.runtime.errors import FirstsightError
 
-from .common import JsonFlag, ModelOption, note, open_encoder, report
+from .common import JsonFlag, ModelOption, note, report
 
 if TYPE_CHECKING:
     from ..bench.open_world.contest import Result
@@ -68,6 +68,8 @@ def open_world(
 
     A list of values is a sweep.
     """
+    from firstsight.runtime.encoders import open_encoder
+
     from ..bench.open_world.contest import Contest
     from ..bench.open_world.draws import Size
     from ..datasets.classes import half_of, read_classes

@@ -10,7 +10,16 @@ import typer
 from firstsight.runtime.errors import FirstsightError
 
 from .clouds import CloudModelOption, MethodOption
-from .common import JsonFlag, MasksOption, ModelOption, UnitOption, note, report, segmenter
+from .common import (
+    SOURCES_HELP,
+    JsonFlag,
+    MasksOption,
+    ModelOption,
+    UnitOption,
+    note,
+    report,
+    segmenter,
+)
 from .filming import FramesOption, SecondsOption, check_limits, filming
 
 if TYPE_CHECKING:
@@ -20,7 +29,7 @@ if TYPE_CHECKING:
 
 
 def recognize(
-    sources: Annotated[list[str], typer.Argument(metavar="SOURCE...")],
+    sources: Annotated[list[str], typer.Argument(metavar="SOURCE...", help=SOURCES_HELP)],
     annotate: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write each picture here, with its labels.")
     ] = None,
@@ -33,7 +42,7 @@ def recognize(
     cloud_model: CloudModelOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Name every object in every frame or file, or say that it is unknown."""
+    """Name every object in each frame or file, or say unknown."""
     from firstsight.runtime.capture.sources import Clouds, Recording, open_source
     from firstsight.runtime.heap import keep_freed_memory
     from firstsight.runtime.library import Firstsight

@@ -34,7 +34,7 @@ def render(
     unit: UnitOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Write randomised views of a mesh: images, masks, crops, poses and a contact sheet."""
+    """Write randomised views of a mesh. With masks, crops, poses and a contact sheet."""
     from firstsight.runtime.rendering.presets import RenderSettings
 
     settings = RenderSettings.checked(preset=preset, views=views, textures=textures, seed=seed)

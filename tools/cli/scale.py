@@ -9,7 +9,7 @@ import typer
 
 from firstsight.runtime.errors import FirstsightError
 
-from .common import JsonFlag, ModelOption, open_encoder, report
+from .common import JsonFlag, ModelOption, report
 
 app = typer.Typer()
 
@@ -27,6 +27,8 @@ def scale(
     as_json: JsonFlag = False,
 ) -> None:
     """Time the commands and control requests on usual and on large inputs."""
+    from firstsight.runtime.encoders import open_encoder
+
     from ..bench import scale_memory
     from ..bench.scale import Inputs, compared
 

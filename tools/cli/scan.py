@@ -27,7 +27,10 @@ _REPORT_EVERY_S = 1.0
 
 def scan(
     source: Annotated[str, typer.Argument(help="A camera, a recording or an RGB-D folder.")],
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="MESH.ply")],
+    output: Annotated[
+        Path,
+        typer.Option("--output", "-o", metavar="MESH.ply", help="Its ending picks the format."),
+    ],
     at: AtOption = None,
     everything: Annotated[
         bool, typer.Option("--all", help="Every object in view, as MESH-1.ply, MESH-2.ply, ...")
@@ -37,7 +40,7 @@ def scan(
     seconds: SecondsOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Reconstruct the object nearest the image's centre as a coloured mesh."""
+    """Make a coloured mesh of an object. By default, the one nearest the image's centre."""
     started_s = time.monotonic()
     from firstsight.runtime.capture.meshes import check_mesh_ending, write_mesh
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from firstsight.runtime.errors import FirstsightError
+from firstsight.runtime.paths import is_camera
 
 from .common import JsonFlag, ModelOption, report
 
@@ -41,7 +42,7 @@ def run(
     model: ModelOption = None,
     as_json: Annotated[bool, typer.Option("--json", hidden=True)] = False,  # it prints no results
 ) -> None:
-    """The robot service: recognise live, learn strangers, and obey control requests."""
+    """The robot service. It recognises, learns strangers, and obeys control requests."""
     from msgspec.structs import replace
 
     from firstsight.runtime.config import load_config
@@ -132,9 +133,7 @@ def _request(command: str, words: list[str]) -> "Request":
     for name in (name for name in names if name not in fields):
         if name == "sources":
             # The service has another working folder.
-            fields[name] = [
-                w if w.partition(":")[0] == "realsense" else str(Path(w).absolute()) for w in plain
-            ]
+            fields[name] = [w if is_camera(w) else str(Path(w).absolute()) for w in plain]
             plain = []
         elif plain:
             fields[name] = plain.pop(0)

@@ -19,7 +19,7 @@ from .cloud_options import (
     require_packs,
     with_enough_views,
 )
-from .common import JsonFlag, ModelOption, note, open_encoder, progress, report
+from .common import JsonFlag, ModelOption, note, progress, report
 
 app = typer.Typer()
 
@@ -42,6 +42,8 @@ def teacher(
     as_json: JsonFlag = False,
 ) -> None:
     """Teach, ask and correct class after class, with point clouds or photos."""
+    from firstsight.runtime.encoders import open_encoder
+
     from ..bench.clouds.pupils import CloudPupil, PhotoPupil
     from ..bench.clouds.teacher import INTRODUCING_VIEWS, Teacher, summary
     from ..datasets.classes import read_classes

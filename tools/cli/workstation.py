@@ -44,7 +44,7 @@ def workstation(
     model: ModelOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Render and encode meshes for paired robots, and serve them updates."""
+    """Render meshes for paired robots, and serve them updates."""
     from firstsight.runtime.link.addresses import Address
     from firstsight.runtime.link.keys import robots
     from firstsight.runtime.recognition.pack import load_pack
@@ -114,7 +114,7 @@ def pair(
     ] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Exchange keys between a robot and its workstation, or its controllers."""
+    """Exchange keys with a workstation, a robot or a controller."""
     from firstsight.runtime.link import keys, pairing
     from firstsight.runtime.link.addresses import Address
 

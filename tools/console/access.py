@@ -11,8 +11,8 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from firstsight.runtime.errors import FirstsightError
+from firstsight.runtime.files import write_secret
 from firstsight.runtime.link.control_messages import Json
-from firstsight.runtime.link.keys import write_secret
 from firstsight.runtime.memory.database import create_home
 
 # Each with the fields that it may have. None is a path or an address, as `update`'s source is.

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from firstsight.runtime.errors import FirstsightError
-from firstsight.runtime.paths import home_dir, memory_path, models_dir
+from firstsight.runtime.paths import home_dir, is_camera, memory_path, models_dir
 
 from .findings import Finding, Findings
 from .machine import nearest_existing
@@ -84,7 +84,7 @@ def check_configuration(_: Path) -> Findings:
         return
     yield Finding("ok", f"{config_path()}, profiles: {', '.join(config.profiles) or 'none'}")
     source = config.camera.source
-    if source.partition(":")[0] != "realsense" and not Path(source).exists():
+    if not is_camera(source) and not Path(source).exists():
         yield Finding("fault", f"the source {source} does not exist", "correct camera.source")
 
 

@@ -8,15 +8,13 @@ from pathlib import Path
 
 import msgspec
 
-from firstsight.runtime.crops import Crop
 from firstsight.runtime.errors import FirstsightError
-from firstsight.runtime.files import staged
-from firstsight.runtime.link.keys import make_closed
+from firstsight.runtime.files import make_closed, staged
 from firstsight.runtime.link.messages import Offer, Refused, Status
 from firstsight.runtime.memory.store import Addition, Entry, Evidence, Memory, check_name
 from firstsight.runtime.recognition.encoder import Encoder
 from firstsight.runtime.recognition.pack import sha256_of
-from firstsight.runtime.recognition.views import encoded_view
+from firstsight.runtime.recognition.views import encoded_again
 from firstsight.runtime.updates.formats import check_object_size
 from firstsight.runtime.updates.parcels import unpack_object
 
@@ -92,10 +90,7 @@ class Inbox:
     def accept(self, offered: Offered, name: str, encoder: Encoder, memory: Memory) -> int:
         """The robot's vectors are not used: the fleet gets those of what the operator can see."""
         own = self.evidence(offered)
-        views = [
-            encoded_view(encoder, Crop.from_webp(v.crop_webp, v.width_m), v.origin, v.crop_webp)
-            for v in own.views
-        ]
+        views = [encoded_again(encoder, view) for view in own.views]
         encoder_id = encoder.pack.manifest.encoder_id
         (count,) = memory.add_all([Addition(name, [*views, *own.clouds], encoder_id, own.meshes)])
         self.remove(offered)

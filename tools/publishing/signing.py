@@ -29,8 +29,7 @@ from tuf.api.metadata import (
 from tuf.api.serialization.json import JSONSerializer
 
 from firstsight.runtime.errors import FirstsightError
-from firstsight.runtime.files import staged
-from firstsight.runtime.link.keys import make_closed, write_secret
+from firstsight.runtime.files import make_closed, staged, write_secret
 from firstsight.runtime.paths import home_dir
 from firstsight.runtime.updates.formats import ID_FIELD, MAX_METADATA_BYTES, RELEASE_TARGET, Blob
 from firstsight.runtime.updates.sources import read_file

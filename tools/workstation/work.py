@@ -20,8 +20,8 @@ def checked_mesh(data: bytes) -> Mesh:
 
 def make_views(encoder: "Encoder", order: Order, mesh: bytes) -> Iterator[PackedView]:
     # Not at the top: the server's own process needs neither numba nor ONNX Runtime.
+    from firstsight.runtime.lesson import rendered_views
     from firstsight.runtime.link.views import packed
-    from firstsight.runtime.pipeline import rendered_views
 
     # A worker may have started later than the server, or elsewhere, with another pack.
     manifest = encoder.pack.manifest

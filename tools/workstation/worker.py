@@ -38,7 +38,7 @@ class End(Message):
 
 
 def _serve(server: Connection, pack: Path) -> None:
-    from firstsight.runtime.pipeline import rendered_views
+    from firstsight.runtime.lesson import rendered_views
     from firstsight.runtime.recognition.encoder import Encoder
     from firstsight.runtime.recognition.pack import read_pack
     from firstsight.runtime.rendering.presets import RenderSettings
