@@ -2,6 +2,7 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 import zmq
@@ -71,7 +72,8 @@ def test_a_server_lets_in_only_the_keys_of_its_own_list(home):
         if client_keys:
             secure_client(client, client_keys, keys.public)
         client.connect(server.last_endpoint.decode())
-        client.send(b"hello")
+        with suppress(zmq.Again):  # once it is refused, a send would wait for ever
+            client.send(b"hello", zmq.NOBLOCK)
         assert events.poll(PATIENCE_MS)
         event = recv_monitor_message(events)["event"]
         client.disable_monitor()

@@ -12,7 +12,7 @@ import sqlite3
 import stat
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import islice
 from pathlib import Path
 
@@ -412,8 +412,16 @@ def test_tcp_lets_in_only_listed_keys(tmp_path, home, pair):
         with zmq.Context.instance().socket(zmq.REQ) as keyless:
             keyless.linger = 0
             keyless.connect(f"tcp://127.0.0.1:{ports[0]}")
-            keyless.send(json.dumps({"command": "status"}).encode())
+            with suppress(zmq.Again):  # once it is refused, a send would wait for ever
+                keyless.send(json.dumps({"command": "status"}).encode(), zmq.NOBLOCK)
             assert not keyless.poll(1000)
+
+
+def test_a_client_does_not_wait_for_a_service_that_goes_as_it_sends(tmp_path, monkeypatch):
+    monkeypatch.setattr(zmq.Socket, "poll", lambda _, ms, event=0: event == zmq.POLLOUT)
+    monkeypatch.setitem(zmq.Context.instance().sockopts, zmq.SNDTIMEO, 5000)  # to fail, not hang
+    with pytest.raises(Refused, match="no service answers"):
+        Client(tmp_path).status()
 
 
 def test_what_cannot_work_is_refused_in_one_line(home, firstsight, tmp_path):

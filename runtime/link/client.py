@@ -63,7 +63,10 @@ class Client:
             # Sending waits for the connection, so an absent service is noticed early.
             if not socket.poll(min(self._timeout_ms, 5000 if self._remote else 2000), zmq.POLLOUT):
                 raise self._absent()
-            socket.send(msgspec.json.encode(request))
+            try:
+                socket.send(msgspec.json.encode(request), zmq.NOBLOCK)
+            except zmq.Again:  # it has gone this very moment
+                raise self._absent() from None
             if not socket.poll(self._timeout_ms):
                 raise self._absent(f" within {self._timeout_ms / 1000:g} s")
             reply = msgspec.json.decode(socket.recv())
