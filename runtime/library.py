@@ -16,12 +16,13 @@ from .config import load_config
 from .encoders import open_encoder
 from .errors import FirstsightError
 from .frames import Frame, Photo
+from .lesson import Lesson
 from .memory.store import Addition, CloudView, Memory, check_name
 from .mesh import Mesh
 from .paths import memory_path
 from .perception.segmentation import Segment, segment
 from .perception.video import follow
-from .pipeline import Detection, Lesson
+from .pipeline import Detection
 from .recognition.encoder import Encoder
 from .recognition.orthographic.describer import Describer, kept
 from .recognition.orthographic.recipes import recipe_named

@@ -8,7 +8,7 @@ from typing import Any
 from .crops import cut_out
 from .frames import Frame, Photo
 from .labelling.viewer import Viewer
-from .lesson import Lesson, rendered_views
+from .lesson import Lesson
 from .memory.store import Addition, Memory
 from .mesh import Mesh
 from .perception.segmentation import Segment, segment
@@ -17,8 +17,6 @@ from .recognition.recognizer import Answer, Recognizer
 from .rendering.views import render_views
 from .scanning.model import Scan
 from .scanning.scanner import Scanner
-
-__all__ = ["Detection", "Lesson", "recognize", "recognize_video", "rendered_views", "scan", "store"]
 
 _VIEWS_TO_RECOGNIZE_A_MESH = 8
 

@@ -10,10 +10,11 @@ import pytest
 from firstsight.runtime.capture.mesh_bytes import mesh_to_bytes
 from firstsight.runtime.errors import FirstsightError
 from firstsight.runtime.frames import Photo
+from firstsight.runtime.lesson import Lesson
 from firstsight.runtime.link import outbox as module
 from firstsight.runtime.link.outbox import Outbox, Stopped, Taken
 from firstsight.runtime.memory.store import Memory
-from firstsight.runtime.pipeline import Lesson, store
+from firstsight.runtime.pipeline import store
 from firstsight.runtime.recognition.encoder import Encoder
 from firstsight.runtime.recognition.pack import load_pack
 from firstsight.runtime.rendering.presets import RenderSettings

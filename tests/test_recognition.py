@@ -6,11 +6,12 @@ import pytest
 from firstsight.runtime.errors import FirstsightError
 from firstsight.runtime.frames import Photo
 from firstsight.runtime.geometry import direction, look_at
+from firstsight.runtime.lesson import Lesson
 from firstsight.runtime.memory.database import writing
 from firstsight.runtime.memory.integrity import check
 from firstsight.runtime.memory.store import Memory
 from firstsight.runtime.perception.segmentation import segment
-from firstsight.runtime.pipeline import Lesson, recognize, store
+from firstsight.runtime.pipeline import recognize, store
 from firstsight.runtime.recognition.encoder import Encoder
 from firstsight.runtime.recognition.pack import load_pack
 from firstsight.runtime.recognition.recognizer import Recognizer

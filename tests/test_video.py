@@ -13,12 +13,13 @@ import pytest
 from firstsight.runtime.capture.ahead import ahead
 from firstsight.runtime.capture.folder import write_folder
 from firstsight.runtime.capture.sources import open_source
+from firstsight.runtime.lesson import Lesson
 from firstsight.runtime.memory.store import Memory
 from firstsight.runtime.perception.points import centre_of, hull, scatter, sides
 from firstsight.runtime.perception.sameness import Glimpse
 from firstsight.runtime.perception.segmentation import segment
 from firstsight.runtime.perception.video import follow
-from firstsight.runtime.pipeline import Lesson, recognize, recognize_video, store
+from firstsight.runtime.pipeline import recognize, recognize_video, store
 from firstsight.runtime.recognition.encoder import Encoder
 from firstsight.runtime.recognition.pack import load_pack
 from firstsight.runtime.recognition.recognizer import Recognizer

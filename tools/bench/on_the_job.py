@@ -10,10 +10,12 @@ from scipy.stats import mannwhitneyu
 from trimesh.creation import icosphere
 
 from firstsight.runtime.crops import Crop, cut_out
+from firstsight.runtime.frames import Array
 from firstsight.runtime.geometry import inverse, look_at
+from firstsight.runtime.lesson import Lesson
 from firstsight.runtime.memory.store import Memory
 from firstsight.runtime.mesh import Mesh
-from firstsight.runtime.pipeline import Lesson, store
+from firstsight.runtime.pipeline import store
 from firstsight.runtime.recognition.description import Description, class_token
 from firstsight.runtime.recognition.encoder import Encoder
 from firstsight.runtime.recognition.recognizer import Answer, Recognizer
@@ -29,8 +31,11 @@ class CachedEncoder(Encoder):
     """The same encoder, for the product's own code, with no crop encoded twice."""
 
     def __init__(self, encoder: Encoder) -> None:
-        vars(self).update(vars(encoder))
-        self._uncached = encoder
+        self._uncached, self.pack, self.rejected = encoder, encoder.pack, encoder.rejected
+        self.provider, self.precision = encoder.provider, encoder.precision
+
+    def run(self, crop: Crop) -> tuple[Array, Array]:
+        return self._uncached.run(crop)
 
     def encode(self, crop: Crop) -> Description:
         return described(self._uncached, [crop])[0]

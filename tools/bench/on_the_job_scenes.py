@@ -14,9 +14,10 @@ from firstsight.runtime.capture.folder import open_folder
 from firstsight.runtime.capture.listing import list_folders
 from firstsight.runtime.errors import FirstsightError
 from firstsight.runtime.frames import Array, Frame
+from firstsight.runtime.lesson import Lesson
 from firstsight.runtime.mesh import Mesh
 from firstsight.runtime.perception.segmentation import Segment, segment
-from firstsight.runtime.pipeline import Detection, Lesson
+from firstsight.runtime.pipeline import Detection
 from firstsight.runtime.recognition.description import Description
 from firstsight.runtime.recognition.encoder import Encoder
 from firstsight.runtime.recognition.recognizer import Answer

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from firstsight.runtime.pipeline import Lesson
+from firstsight.runtime.lesson import Lesson
 from firstsight.runtime.recognition.description import Description
 from firstsight.runtime.recognition.encoder import Encoder
 from firstsight.runtime.rendering.presets import RenderSettings

@@ -10,9 +10,9 @@ from statistics import median
 import numpy as np
 from PIL import Image
 
+from firstsight.runtime.lesson import rendered_views
 from firstsight.runtime.link.control_messages import Json
 from firstsight.runtime.memory.store import Addition, Memory
-from firstsight.runtime.pipeline import rendered_views
 from firstsight.runtime.recognition.encoder import Encoder
 from firstsight.runtime.rendering.presets import RenderSettings
 

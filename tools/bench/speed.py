@@ -18,10 +18,11 @@ from firstsight.runtime.capture.folder import write_folder
 from firstsight.runtime.capture.meshes import read_mesh
 from firstsight.runtime.frames import Array
 from firstsight.runtime.geometry import back_project
+from firstsight.runtime.lesson import Lesson
 from firstsight.runtime.memory.store import Memory
 from firstsight.runtime.mesh import Mesh
 from firstsight.runtime.perception.segmentation import segment
-from firstsight.runtime.pipeline import Lesson, store
+from firstsight.runtime.pipeline import store
 from firstsight.runtime.recognition.encoder import Encoder
 from firstsight.runtime.recognition.recognizer import Recognizer
 from firstsight.runtime.scanning.meshing import extract_mesh

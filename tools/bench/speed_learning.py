@@ -18,13 +18,13 @@ from firstsight.export.encoders import load_encoder, recipe_named
 from firstsight.runtime.crops import CROP_PIXELS, Crop, cut_out
 from firstsight.runtime.frames import Array
 from firstsight.runtime.geometry import direction, inverse, look_at
+from firstsight.runtime.lesson import Lesson
 from firstsight.runtime.link.addresses import Address
 from firstsight.runtime.link.outbox import Finished, Outbox
 from firstsight.runtime.link.pairing import accept, invite
 from firstsight.runtime.memory.store import Memory
 from firstsight.runtime.mesh import Mesh
 from firstsight.runtime.perception.segmentation import segment
-from firstsight.runtime.pipeline import Lesson
 from firstsight.runtime.recognition.encoder import Encoder
 from firstsight.runtime.recognition.recognizer import Recognizer
 from firstsight.runtime.rendering.presets import RenderSettings

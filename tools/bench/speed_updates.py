@@ -14,9 +14,10 @@ from typing import Any
 import numpy as np
 
 from firstsight.runtime.errors import FirstsightError
+from firstsight.runtime.lesson import Lesson
 from firstsight.runtime.link.control_messages import Json
 from firstsight.runtime.memory.store import Addition, Memory
-from firstsight.runtime.pipeline import Lesson, store
+from firstsight.runtime.pipeline import store
 from firstsight.runtime.recognition.encoder import Encoder
 from firstsight.runtime.rendering.presets import RenderSettings
 from firstsight.runtime.updates.parcels import pack_object

@@ -8,9 +8,10 @@ import numpy as np
 
 from firstsight.runtime.frames import Array, Intrinsics
 from firstsight.runtime.geometry import transform
+from firstsight.runtime.lesson import Lesson
 from firstsight.runtime.link.control_messages import Json
 from firstsight.runtime.memory.store import Memory
-from firstsight.runtime.pipeline import Lesson, store
+from firstsight.runtime.pipeline import store
 from firstsight.runtime.recognition.encoder import Encoder
 from firstsight.runtime.rendering.presets import RenderSettings
 

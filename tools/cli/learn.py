@@ -71,10 +71,11 @@ def learn(
     at_xy = parse_pixel(at)
 
     from firstsight.runtime.capture.sources import Clouds, Mesh, Photos, open_source
+    from firstsight.runtime.lesson import Lesson
     from firstsight.runtime.library import Firstsight
     from firstsight.runtime.link.outbox import Outbox, Stopped, Taken
     from firstsight.runtime.link.parts import Learned, tally
-    from firstsight.runtime.pipeline import Lesson, store
+    from firstsight.runtime.pipeline import store
     from firstsight.runtime.rendering.presets import RenderSettings
 
     settings = RenderSettings.checked(preset=preset, views=views, textures=textures, seed=seed)
