@@ -451,7 +451,7 @@ def test_a_dropped_link_is_dialled_again(station, home, encoder, monkeypatch, st
 
     before(monkeypatch, STEPS[step], cut)
     assert learn(home, encoder).rendered_on == "workstation" and counts(home) == {"can": 3}
-    station.pair(home, "again")  # marks the log's end
+    station.pair(home.with_name("other"), "again")  # marks the log's end
     lines = takewhile(lambda line: "again: paired" not in line, iter(station.log.get, None))
     assert len(cuts) == 1 == sum("started" in line for line in lines)
 
