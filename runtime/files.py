@@ -1,11 +1,13 @@
 """Writing that leaves the old file or the whole new one, and that keeps strangers out."""
 
 import errno
+import fcntl
 import os
 import stat
 import tempfile
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
@@ -48,6 +50,18 @@ def opened(path: Path, flags: int = os.O_RDONLY) -> Iterator[int]:
         yield descriptor
     finally:
         os.close(descriptor)
+
+
+def lock_within(descriptor: int, kind: int, wait_s: float) -> bool:
+    """False if another holds it for longer. `kind` is fcntl's LOCK_SH or LOCK_EX."""
+    deadline_s = time.monotonic() + wait_s
+    while True:
+        with suppress(BlockingIOError):
+            fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+            return True
+        if time.monotonic() > deadline_s:
+            return False
+        time.sleep(0.01)
 
 
 def is_disk_full(error: OSError) -> bool:

@@ -17,6 +17,7 @@ from sqlite3 import Connection
 from tempfile import TemporaryDirectory
 
 from ..errors import FirstsightError
+from ..files import lock_within, opened
 from .schema import APPLICATION_ID, STEPS
 
 __all__ = [
@@ -288,19 +289,10 @@ def _connect(path: Path) -> Connection:
 @contextmanager
 def _folder_lock(path: Path, kind: int) -> Iterator[int]:
     """SQLite's own locks belong to a file, so they cannot guard its replacement by another."""
-    folder = os.open(path.resolve().parent, os.O_RDONLY)
-    try:
-        deadline = time.monotonic() + LOCK_WAIT_S
-        while True:
-            with suppress(BlockingIOError):
-                fcntl.flock(folder, kind | fcntl.LOCK_NB)
-                break
-            if time.monotonic() > deadline:
-                raise _locked(path)
-            time.sleep(0.01)
+    with opened(path.resolve().parent) as folder:
+        if not lock_within(folder, kind, LOCK_WAIT_S):
+            raise _locked(path)
         yield folder
-    finally:
-        os.close(folder)
 
 
 def _locked(path: Path) -> FirstsightError:

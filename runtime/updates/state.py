@@ -3,9 +3,8 @@
 import fcntl
 import os
 import shutil
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from typing import Any
 import msgspec
 
 from ..errors import FirstsightError
-from ..files import is_disk_full, make_closed, opened, staged
+from ..files import is_disk_full, lock_within, make_closed, opened, staged
 from ..link.messages import Refused
 from ..memory.releases import installed_releases
 from ..memory.store import Memory
@@ -88,7 +87,10 @@ def alone_in(folder: Path) -> Iterator[None]:
     try:
         make_closed(folder)
         with opened(folder / "lock", os.O_RDONLY | os.O_CREAT) as lock:
-            _take(lock)
+            # A poll or a renewal is soon over, and so is waited for.
+            if not lock_within(lock, fcntl.LOCK_EX, LOCK_WAIT_S):
+                cause = f"another update is under way in {home_dir()}"
+                raise Refused("busy", cause, "let it finish, and try again")
             for draft in list(folder.rglob(".staged-*")):
                 shutil.rmtree(draft, ignore_errors=True)
             yield
@@ -96,18 +98,6 @@ def alone_in(folder: Path) -> Iterator[None]:
         if not is_disk_full(error):
             raise
         raise _full(f"the disk is full ({error.filename or folder}: {error.strerror})") from error
-
-
-def _take(lock: int) -> None:
-    """A poll or a renewal is soon over, and so is waited for."""
-    deadline_s = time.monotonic() + LOCK_WAIT_S
-    while True:
-        with suppress(BlockingIOError):
-            return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        if time.monotonic() > deadline_s:
-            cause = f"another update is under way in {home_dir()}"
-            raise Refused("busy", cause, "let it finish, and try again")
-        time.sleep(0.05)
 
 
 def require_room(needed_bytes: int) -> None:
