@@ -12,6 +12,12 @@ def unit(vector: Array) -> Array:
     return np.asarray(vector / np.linalg.norm(vector))
 
 
+def group_means(groups: Array, table: Array) -> Array:
+    """Row i is the mean of the table's rows in group i. No group is empty."""
+    counts = np.bincount(groups)
+    return np.column_stack([np.bincount(groups, column) / counts for column in table.T])
+
+
 def pose(rotation_vector_rad: Array, translation_m: Array) -> Array:
     matrix = np.eye(4)
     matrix[:3, :3] = cv2.Rodrigues(np.asarray(rotation_vector_rad, np.float64))[0]

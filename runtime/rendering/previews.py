@@ -8,6 +8,7 @@ import numpy as np
 from ..cloud import Cloud
 from ..crops import Crop, cut_out
 from ..frames import Array
+from ..geometry import group_means
 from ..mesh import Mesh
 
 _TEXTURE_PIXELS = 1024
@@ -60,15 +61,10 @@ def _clustered(mesh: Mesh, cell_m: float) -> Mesh:
     corners = corners[(corners != corners[:, [1, 2, 0]]).all(axis=1)]
     # Repeats of a triangle would outlast any coarsening.
     used, corners = np.unique(np.unique(corners, axis=0), return_inverse=True)
-    counts = np.bincount(owners)[used]
-
-    def means(table: Array) -> Array:
-        return np.column_stack([np.bincount(owners, column)[used] / counts for column in table.T])
-
     return Mesh(
-        means(mesh.vertices_m).astype(np.float32),
+        group_means(owners, mesh.vertices_m)[used].astype(np.float32),
         corners.reshape(-1, 3).astype(np.int32),
-        means(mesh.colors_rgb).round().astype(np.uint8),
+        group_means(owners, mesh.colors_rgb)[used].round().astype(np.uint8),
         scanned=mesh.scanned,
     )
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..errors import FirstsightError
 from ..frames import Array
+from ..geometry import group_means
 from ..kernels import kernel
 from ..mesh import Mesh
 from .resting import find_rests
@@ -78,12 +79,11 @@ def _coarsened(mesh: Mesh, cell_m: float) -> Mesh:
     keys = cells if mesh.uv is None else cells * 2**20 + _cells(mesh.uv % 1, 1 / 64)
     _, kept, merged = np.unique(keys, True, True)
     a, b, c = cells[mesh.triangles.T]
-    sums = [np.bincount(merged, channel) for channel in mesh.colors_rgb.T]
     return replace(
         mesh,
         vertices_m=mesh.vertices_m[first[cells[kept]]],
         triangles=merged[mesh.triangles[(a != b) & (b != c) & (c != a)]].astype(np.int32),
-        colors_rgb=(np.column_stack(sums) / np.bincount(merged)[:, None]).astype(np.uint8),
+        colors_rgb=group_means(merged, mesh.colors_rgb).astype(np.uint8),
         uv=None if mesh.uv is None else mesh.uv[kept],
     )
 

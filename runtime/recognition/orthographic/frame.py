@@ -3,7 +3,7 @@
 import numpy as np
 
 from ...cloud import Cloud
-from ...frames import Array
+from ...geometry import group_means
 
 _STRAY = 2.5  # times as far from the centroid as nine points in ten lie
 _NO_SIGN = 1e-5  # of a third moment, in units of the cloud's radius: rounding could flip it
@@ -59,16 +59,10 @@ def radius_m(cloud: Cloud) -> float:
 
 def _averaged(cloud: Cloud, side_m: float) -> Cloud:
     cells = np.rint(cloud.points_m / side_m).astype(np.int64) + 2**19
-    _, owners, counts = np.unique(
-        cells @ (1, 2**20, 2**40), return_inverse=True, return_counts=True
-    )
-
-    def means(values: Array) -> Array:
-        return np.column_stack([np.bincount(owners, column) / counts for column in values.T])
-
-    colors_rgb = None if cloud.colors_rgb is None else means(cloud.colors_rgb).round()
+    _, owners = np.unique(cells @ (1, 2**20, 2**40), return_inverse=True)
+    colors_rgb = None if cloud.colors_rgb is None else group_means(owners, cloud.colors_rgb).round()
     return Cloud(
         cloud.name,
-        means(cloud.points_m).astype(np.float32),
+        group_means(owners, cloud.points_m).astype(np.float32),
         None if colors_rgb is None else colors_rgb.astype(np.uint8),
     )
