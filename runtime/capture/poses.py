@@ -50,12 +50,7 @@ def _rows(path: Path) -> Array:
     fix = "write each row in UTF-8 as: frame tx ty tz qx qy qz qw, with decimal points"
     columns, width = list(range(8)), 8
     for number, line in enumerate(path.read_text("utf-8-sig", "replace").splitlines(), 1):
-        names = [] if rows else _fields(line.lstrip("# ").lower())
-        if "qw" in names:
-            if line.lstrip().startswith("#"):  # a comment may have words before and after
-                own = [at for at, name in enumerate(names) if name in _AXES]
-                first = own[0] - (own[0] > 0)
-                names = names[first : own[-1] + 1] if len(own) == 7 else names
+        if not rows and (names := _header(line)):
             if named := _columns(names):
                 columns, width = named, len(names)
             elif names[-1] != "qw" and len(names) == 8:
@@ -91,6 +86,17 @@ def _fields(line: str) -> list[str]:
     # An empty cell keeps its place, or the later ones would slip into it.
     fields = [word for cell in line.split(mark) for word in cell.split() or [""]]
     return fields[: max((at + 1 for at, field in enumerate(fields) if field), default=0)]
+
+
+def _header(line: str) -> list[str]:
+    """Its names, without the words that a comment may have round them. Empty for other lines."""
+    names = _fields(line.lstrip("# ").lower())
+    own = [at for at, name in enumerate(names) if name in _AXES]
+    if "qw" not in names:
+        return []
+    if line.lstrip().startswith("#") and len(own) == 7:
+        return names[max(own[0] - 1, 0) : own[-1] + 1]
+    return names
 
 
 def _columns(names: list[str]) -> list[int] | None:
