@@ -115,7 +115,7 @@ class Firstsight:
         name, sources = check_name(name), [_opened(each) for each in shown]
         if all(isinstance(source, Cloud | Clouds) for source in sources):
             views = [view for source in sources for view in self.cloud_views(source)]
-            return self.memory.add_all([Addition(name, views, encoder_id="")])[0]
+            return self.memory.add_all([Addition(name, views)])[0]
         lesson = Lesson(self.encoder)
         for source in sources:
             source = scan(source) if isinstance(source, Recording) else source

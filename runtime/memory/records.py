@@ -36,12 +36,18 @@ class CloudView:
     def digest(self) -> bytes:
         return sha256(self.content).digest()
 
+    @property
+    def vector(self) -> Array:
+        import numpy as np
+
+        return np.frombuffer(self.features, "<f4")
+
 
 @dataclass(frozen=True)
 class Addition:
     name: str
     views: Sequence[View | CloudView]
-    encoder_id: str  # of the views that are crops
+    encoder_id: str = ""  # of the views that are crops
     meshes: Sequence[bytes] = ()
     is_provisional: bool = False  # only a new object takes it
     is_partial: bool | None = None  # None leaves it as it is

@@ -62,7 +62,7 @@ class CloudSense:
             return self.recognizer.judge(description.features)
 
     def label_of(self, view: CloudView) -> str | None:
-        return self.judge(CloudDescription(np.frombuffer(view.features, "<f4"))).label
+        return self.judge(CloudDescription(view.vector)).label
 
     def answer(self, request: ask.Ask) -> Json:
         """What `recognize` prints for each."""
@@ -85,5 +85,5 @@ class CloudSense:
         if isinstance(request, ask.Correct):
             views = [view for view in views if self.label_of(view) != name]
         if views:
-            self._memory.add_all([Addition(name, views, encoder_id="")])
+            self._memory.add_all([Addition(name, views)])
         return {"name": name, "asked": len(clouds.paths), "stored": len(views)}

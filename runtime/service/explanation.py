@@ -54,7 +54,7 @@ def _clouds_json(knowledge: Knowledge, features: Array, digests: list[bytes]) ->
     path, describer_id = knowledge.memory.path, knowledge.clouds.recognizer.describer.id
     views = read_clouds(path, digests[-_MAX_SEARCHED_CLOUDS:]).values()
     cosines = {
-        view.content: _cosine(np.frombuffer(view.features, "<f4"), features)
+        view.content: _cosine(view.vector, features)
         for view in views
         if view.describer_id == describer_id and len(view.features) == 4 * features.size
     }

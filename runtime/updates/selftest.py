@@ -88,7 +88,7 @@ def check_clouds(describer: "Describer", memory: Memory, new_names: Collection[s
     for digest, view in read_clouds(memory.path, [*names]).items():
         features = describer.features(Cloud.from_bytes(view.content))
         if view.describer_id == describer.id:
-            stored = np.frombuffer(view.features, "<f4").astype(float)
+            stored = view.vector.astype(float)
             if np.linalg.norm(stored - features) > _SAME_DESCRIBER_GAP * np.linalg.norm(features):
                 cause = (
                     f"a cloud of {names[digest]!r} has features that are not those of its points"

@@ -139,7 +139,7 @@ def _learn_clouds(opened: dict[str, list[Any]], sight: "Firstsight", as_json: bo
     additions = []
     for name, sources in progress(opened.items(), "Describing", len(opened)):
         views = [view for source in sources for view in sight.cloud_views(source)]
-        additions.append(Addition(name, views, encoder_id=""))
+        additions.append(Addition(name, views))
     for addition, count in zip(additions, sight.memory.add_all(additions), strict=True):
         _report(as_json, Learned(addition.name, count, {"cloud": len(addition.views)}), None, [])
 

@@ -36,7 +36,7 @@ class CloudRecognizer:
     def teach(self, name: str, clouds: Iterable[Cloud]) -> int:
         """Store them all, and return the object's number of views."""
         views = [self.describer.view(kept(cloud)) for cloud in clouds]
-        return self._memory.add_all([Addition(name, views, encoder_id="")])[0]
+        return self._memory.add_all([Addition(name, views)])[0]
 
     def ask(self, cloud: Cloud) -> Answer:
         self.refresh()
@@ -45,9 +45,10 @@ class CloudRecognizer:
     def correct(self, name: str, clouds: Iterable[Cloud]) -> int:
         """Store those that do not get this name now, and return how many that is."""
         name = check_name(name)
-        wrong = [cloud for cloud in clouds if self.ask(cloud).label != name]
-        if wrong:
-            self.teach(name, wrong)
+        self.refresh()
+        views = (self.describer.view(kept(cloud)) for cloud in clouds)
+        if wrong := [view for view in views if self.judge(view.vector).label != name]:
+            self._memory.add_all([Addition(name, wrong)])
         return len(wrong)
 
     def judge(self, features: Array) -> Answer:
@@ -72,7 +73,7 @@ class CloudRecognizer:
         held = {digest: self._features[digest] for digest in wanted if digest in self._features}
         new = [digest for digest in wanted if digest not in held]
         for views in described(self.describer, self._memory, new):
-            held |= {digest: np.frombuffer(view.features, "<f4") for digest, view in views.items()}
+            held |= {digest: view.vector for digest, view in views.items()}
         rows = [(name, digest) for name in index for digest in index[name] if digest in held]
         names = list(dict.fromkeys(name for name, _ in rows))
         numbers = {name: number for number, name in enumerate(names)}
