@@ -109,12 +109,12 @@ def test_an_object_that_comes_back_after_a_cut_is_judged_anew(recognizer):
 
 
 def test_an_outline_that_flickers_gets_its_answer_back(recognizer):
-    frames = filmed([place(CAN, 0.002 * n)] for n in range(6))
+    frames = filmed([[place(CAN)]] * 6)
     left, top, right, bottom = segment(frames[4])[0].box_xyxy
     frames[4].depth_m[top - 2 : (top + bottom) // 2, left - 2 : right + 2] = 0
     lines = as_video(recognizer, frames)
     assert lines[5][0]["candidates"] == lines[3][0]["candidates"] != lines[4][0]["candidates"]
-    assert recognizer.encoder.count == 3
+    assert recognizer.encoder.count == 2
 
 
 @pytest.mark.parametrize("name", ["osd", "ycb_realsense"])

@@ -40,7 +40,7 @@ class Label:
         self._answers: deque[Answer] = deque(maxlen=_VOTES)
         self._votes = 0
         self._look: Look | None = None
-        self._voted_s = self._doubted_s = 0.0
+        self.voted_s = self._doubted_s = 0.0
 
     @property
     def is_in_doubt(self) -> bool:
@@ -78,7 +78,7 @@ class Label:
 
     def overdue_s(self, track: Track) -> float:
         """Positive once another view is wanted."""
-        waited_s = track.time_s - self._voted_s
+        waited_s = track.time_s - self.voted_s
         if self._votes < SETTLING_VOTES or self._look is None:
             return waited_s - SETTLING_S
         has_changed = waited_s > _CHANGED_S and track.look.change(self._look) > _CHANGE
@@ -92,7 +92,7 @@ class Label:
             self._answers.clear()
             self._votes = 0
         self.description, self.kept_share = description, None
-        self._look, self._voted_s = track.look, track.time_s
+        self._look, self.voted_s = track.look, track.time_s
         self._votes += 1
         self._settle(answer)
 

@@ -10,16 +10,32 @@ SPOTS = 24
 LOG_LEVELS = np.log(np.arange(256, dtype=np.float32) + 24)  # the floor keeps dark noise small
 MAX_ERROR, MAX_GAIN = 0.13, 0.2  # in log levels; exposure may change between frames
 _LEVELS = 27  # of a spot: three colours of three by three pixels
-_SPREAD = (np.arange(SPOTS) + 0.5) * 0.6180339887 % 1
+_GOLDEN = 0.6180339887
 _OUTLINE = np.ones((7, 7), np.uint8)
 
 
-def choose_spots(alpha: Array) -> Array:
-    """(SPOTS, 2) as x and y, spread over the mask."""
+def choose_spots(alpha: Array, count: int = SPOTS) -> Array:
+    """(count, 2) as x and y, spread over the mask."""
     # At an outline, the colour is partly the background's.
     inner = cv2.erode(alpha, _OUTLINE, borderValue=(0,))
     pixels_xy = cv2.findNonZero(inner if cv2.countNonZero(inner) >= SPOTS else alpha)
-    return np.asarray(pixels_xy.reshape(-1, 2)[(_SPREAD * len(pixels_xy)).astype(int)], np.float32)
+    spread = (np.arange(count) + 0.5) * _GOLDEN % 1
+    return np.asarray(pixels_xy.reshape(-1, 2)[(spread * len(pixels_xy)).astype(int)], np.float32)
+
+
+def flow(before: Array, grey: Array, starts_xy: Array, guesses_xy: Array) -> Array:
+    """Where pixels of the grey picture before have gone."""
+    ends_xy, _, _ = cv2.calcOpticalFlowPyrLK(
+        before,
+        grey,
+        starts_xy,
+        guesses_xy,
+        winSize=(9, 9),
+        maxLevel=3,
+        criteria=(cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 8, 0.05),
+        flags=cv2.OPTFLOW_USE_INITIAL_FLOW,
+    )
+    return np.asarray(ends_xy)
 
 
 @kernel

@@ -15,10 +15,11 @@ import numpy as np
 from ..frames import Array, Frame
 from ..geometry import inverse, project, transform
 from .looks import Look, look_of
+from .picture import Picture
 from .points import sides
 from .segmentation import Segment
-from .spots import LOG_LEVELS, SPOTS, choose_spots, levels_at, reappearing
-from .surface import shrink_color, working_factor
+from .spots import LOG_LEVELS, SPOTS, choose_spots, flow, levels_at, reappearing
+from .surface import working_factor
 
 __all__ = ["MAX_ABSENCE_S", "Look", "Track", "Tracks"]
 
@@ -74,20 +75,16 @@ class Tracks:
     def clear(self) -> None:
         self._known, self._grey = [], None
 
-    def update(self, frame: Frame, segments: list[Segment], time_s: float) -> list[Track]:
-        """A track for each segment, in their order."""
-        factor = working_factor(frame.intrinsics)
-        small_rgb = shrink_color(frame.color_rgb, factor)
-        grey = cv2.cvtColor(small_rgb, cv2.COLOR_RGB2GRAY)
-        soft_rgba = cv2.cvtColor(cv2.blur(small_rgb, (3, 3)), cv2.COLOR_RGB2RGBA)
+    def update(
+        self, frame: Frame, segments: list[Segment], time_s: float, picture: Picture | None = None
+    ) -> list[Track]:
+        """A track for each segment, in their order. A `picture` of both need not be made again."""
+        picture = picture or Picture(frame, segments)
+        grey, soft_rgba, owners = picture.grey, picture.soft_rgba, picture.owners
         if self._grey is None or self._grey.shape != grey.shape:
             self._known, self._grey = [], grey
         since_s = min(time_s - MAX_ABSENCE_S, self._time_s)
         known = [each for each in self._known if each.track.time_s >= since_s]
-        owners = np.full(grey.shape, -1, np.int16)
-        for index, found in enumerate(segments):
-            window, mask = _shrunk(found, factor)
-            owners[window][mask] = index
 
         self.is_camera_still = self._tells_steadiness and _is_still(self._grey, grey, owners < 0)
         places = self._places(known, frame, self._grey, grey)
@@ -98,7 +95,7 @@ class Tracks:
             if old not in taken and index not in earlier:
                 taken.add(old)
                 earlier[index] = known[old], share
-        fresh = [self._fresh(found, frame, soft_rgba, time_s) for found in segments]
+        fresh = [self._fresh(found, frame, picture, time_s) for found in segments]
         for index, new in enumerate(fresh):
             track = self._carried(*earlier[index], new) if index in earlier else None
             fresh[index] = replace(new, track=track or replace(new.track, id=next(self._ids)))
@@ -112,22 +109,14 @@ class Tracks:
         places = np.stack([at_rest.reshape(-1, SPOTS, 2)] * 2, axis=1)
         last = [i for i, each in enumerate(known) if each.track.time_s == self._time_s]
         if last:
-            ends, _, _ = cv2.calcOpticalFlowPyrLK(
-                before,
-                grey,
-                np.concatenate([known[i].pixels_xy for i in last]),
-                np.concatenate(places[last, 0]),
-                winSize=(9, 9),
-                maxLevel=3,
-                criteria=(cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 8, 0.05),
-                flags=cv2.OPTFLOW_USE_INITIAL_FLOW,
-            )
+            starts_xy = np.concatenate([known[i].pixels_xy for i in last])
+            ends = flow(before, grey, starts_xy, np.concatenate(places[last, 0]))
             places[last, 1] = ends.reshape(-1, SPOTS, 2)
         return places
 
-    def _fresh(self, found: Segment, frame: Frame, soft_rgba: Array, time_s: float) -> _Spots:
-        window, mask = _shrunk(found, working_factor(frame.intrinsics))
-        alpha = mask.astype(np.uint8)
+    def _fresh(self, found: Segment, frame: Frame, picture: Picture, time_s: float) -> _Spots:
+        window, mask = picture.shrunk(found)
+        alpha, soft_rgba = mask.astype(np.uint8), picture.soft_rgba
         pixels_xy = choose_spots(alpha) + np.array([window[1].start, window[0].start], np.float32)
         pose, anchor_m = frame.world_from_camera, found.position_m
         anchor_m = anchor_m if pose is None else transform(pose, anchor_m)
@@ -197,9 +186,3 @@ def _at_rest(spots: _Spots, frame: Frame) -> Array:
     camera = frame.intrinsics.shrunk(working_factor(frame.intrinsics))
     was_xy, now_xy = project(np.array([was_m, now_m]), camera)
     return np.asarray((spots.pixels_xy - was_xy) * (was_m[2] / now_m[2]) + now_xy)
-
-
-def _shrunk(found: Segment, factor: int) -> tuple[tuple[slice, slice], Array]:
-    left, top, right, bottom = (side // factor for side in found.box_xyxy)
-    middle = factor // 2
-    return np.s_[top:bottom, left:right], found.mask[middle::factor, middle::factor]

@@ -4,6 +4,7 @@ from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
 
 from ..frames import Frame
+from .picture import Picture
 from .sameness import Glimpse
 from .segmentation import Segment, segment
 from .tracks import Track, Tracks
@@ -15,6 +16,7 @@ _MAX_REPEATS = 15  # of one segmentation, which may have been an unlucky one
 @dataclass(frozen=True)
 class Followed:
     frame: Frame
+    picture: Picture
     tracks: list[Track]
     ids: set[int]  # with those that are missing for a moment
 
@@ -28,4 +30,6 @@ def follow(
         glimpse = Glimpse(frame)
         if segmented is None or number - since > _MAX_REPEATS or not glimpse.matches(segmented):
             segments, segmented, since = find_segments(frame), glimpse, number
-        yield Followed(frame, tracks.update(frame, segments, number / _FRAMES_PER_S), tracks.ids)
+        picture = Picture(frame, segments)
+        in_view = tracks.update(frame, segments, number / _FRAMES_PER_S, picture)
+        yield Followed(frame, picture, in_view, tracks.ids)
