@@ -256,13 +256,34 @@ def test_classes_without_colour_lose_no_answer_to_those_with_it():
         assert label == by_shape_alone or min(label, by_shape_alone) >= 4
 
 
+def unit_rows(rows):
+    return np.array(rows) / np.linalg.norm(rows, axis=-1, keepdims=True)
+
+
 def test_a_clear_winner_may_lie_further_off():
     stored = np.eye(4)[:2]
     fusion = Fusion(np.hstack([stored, stored]), np.arange(2), [4, 4])
-    # Both are 0.6 from class 0, and over 1 from class 1.
-    clear, shared = ([0.7, rival, (0.51 - rival**2) ** 0.5, 0] for rival in (0, 0.49))
+    # Both are 0.44 from class 0, and over 0.7 from class 1.
+    clear, shared = ([0.78, rival, (0.3916 - rival**2) ** 0.5, 0] for rival in (0, 0.62))
     (_, high), (_, low) = (fusion.rank(np.tile(each, 2), 1)[0] for each in (clear, shared))
-    assert high > low and high > THRESHOLD
+    assert high > THRESHOLD > low
+
+
+def test_what_varies_within_one_class_makes_no_stranger_of_another():
+    egg, bar, side, novelty = np.eye(4)
+    stored = unit_rows([egg, egg + 0.4 * side, egg - 0.4 * side, bar])
+    fusion = Fusion(stored, np.array([0, 0, 0, 1]), [4])
+    turned, stranger = (fusion.rank(unit_rows(bar + 0.8 * way), 1)[0] for way in (side, novelty))
+    assert turned[0] == stranger[0] == 1 and turned[1] > THRESHOLD > stranger[1]
+
+
+def test_a_class_of_one_cloud_holds_its_own_beside_one_of_thirty():
+    rng = np.random.default_rng(0)
+    centres = 3 + 0.55 * rng.normal(size=(2, 512))
+    labels = np.repeat([0, 1, 1], [30, 1, 50])
+    features = unit_rows(centres[labels] + rng.normal(size=(len(labels), 512)))
+    fusion = Fusion(features[:31], labels[:31], [512])
+    assert [fusion.rank(row, 1)[0][0] for row in features[31:]] == [1] * 50
 
 
 def test_another_describer_reads_the_same_memory(describers, memory):

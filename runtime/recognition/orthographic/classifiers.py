@@ -15,27 +15,24 @@ THRESHOLD = 0.5
 _SLOPE = 5.0
 _SAMPLE, _SAMPLE_A_CLASS = 384, 8
 _NEIGHBOURS, _RIDGE = 96, 0.01
-_USUAL_WEIGHTS = np.array([10.0, 10.0, 5.0])  # of shape, colours and the picture
+# Of shape, colours and the picture.
+_USUAL_WEIGHTS, _USUAL_GAPS = np.array([10.0, 10.0, 5.0]), (0.15, 0.3, 0.5)
+# From `Fusion._weigh`'s evidence to log odds: a logistic regression on simulated objects,
+# rounded, and shifted so that nineteen known clouds in twenty are named with three to a class.
+_RULE, _BIAS = np.array([-2.1, 6.4, -0.65, 0.8, 1.3]), -2.5
 
 
 class _Comparison(NamedTuple):
     winner: int
-    to_clouds: Array  # the distance to every stored one
-    own: float | None  # how far a stored cloud usually is from the nearest of its class
-    leeway: float = 1.0  # above 1 where the winner is clear
+    to_classes: Array  # the distance to each one's nearest cloud
+    odds: float  # above 1 where the cloud is accepted
 
 
 class Classifier(ABC):
-    """Of stored `features` (m, length), whose `labels` (m,) ascend from 0 without a gap.
-
-    A cloud is accepted if it lies nearer to its class than halfway, in ratio, between a class's
-    own clouds and the nearest rival. That needs no scale, so it serves every distance.
-    """
-
-    _farthest_rival: float | None = None
+    """Of stored `features` (m, length), whose `labels` (m,) ascend from 0 without a gap."""
 
     def __init__(self, labels: Array) -> None:
-        self._labels = labels
+        self._labels, self._counts = labels, np.bincount(labels)
         self._starts = np.flatnonzero(np.diff(labels, prepend=-1))
 
     @abstractmethod
@@ -43,28 +40,30 @@ class Classifier(ABC):
 
     def rank(self, features: Array, count: int) -> list[tuple[int, float]]:
         """The winner and then the nearest classes, with scores from 0 to 1 that never rise."""
-        winner, to_clouds, own, leeway = self._compare(features)
-        to_classes = np.minimum.reduceat(to_clouds, self._starts).astype(float)
+        winner, to_classes, odds = self._compare(features)
         others = [label for label in to_classes.argsort()[: count + 1].tolist() if label != winner]
-        rival = to_classes[others[0]] if others else np.inf
-        own = own or (rival / 2 if others else 0.0)
-        halfway = leeway * np.sqrt(own * min(rival, self._farthest_rival or 4 * own))
         labels = [winner, *others][:count]
-        scores = 1 / (1 + (to_classes[labels] / (halfway + 1e-6)) ** _SLOPE)
+        scores = odds / (odds + (to_classes[labels] / to_classes[winner]) ** _SLOPE)
         scores[1:] = scores[1:].clip(max=min(scores[0], 1 - scores[0]))
         return list(zip(labels, scores.tolist(), strict=True))
 
+    def _to_classes(self, to_clouds: Array) -> Array:
+        return np.minimum.reduceat(to_clouds, self._starts).astype(float).clip(min=1e-9)
+
     def _sample(self) -> Array:
         """Rows spread over each class, so that a film's neighbouring frames do not all count."""
-        counts = np.bincount(self._labels)
-        taken = counts.clip(max=_SAMPLE_A_CLASS)
+        taken = self._counts.clip(max=_SAMPLE_A_CLASS)
         step = -(-int(taken.sum()) // _SAMPLE)
-        chosen = zip(self._starts[::step], counts[::step], taken[::step], strict=True)
+        chosen = zip(self._starts[::step], self._counts[::step], taken[::step], strict=True)
         return np.concatenate([start + np.arange(n) * count // n for start, count, n in chosen])
 
 
 class Neighbours(Classifier):
-    """The thesis's: the vote of the k nearest."""
+    """The thesis's: the vote of the k nearest.
+
+    A cloud is accepted if it lies nearer to its class than halfway, in ratio, between a class's
+    own clouds and the nearest rival. That needs no scale, so it serves every distance.
+    """
 
     def __init__(self, features: Array, labels: Array, distance: Distance, k: int) -> None:
         super().__init__(labels)
@@ -76,7 +75,11 @@ class Neighbours(Classifier):
 
     def _compare(self, features: Array) -> _Comparison:
         table = self._distances(prepared(self._distance, features[None]), slice(None))
-        return _Comparison(int(vote(table, self._labels, self._k)[0]), table[0], self._own)
+        winner, to_classes = int(vote(table, self._labels, self._k)[0]), self._to_classes(table[0])
+        rival = np.delete(to_classes, winner).min(initial=np.inf)
+        own = self._own or (rival / 2 if len(to_classes) > 1 else 0.0)
+        halfway = np.sqrt(own * min(rival, 4 * own)) + 1e-6
+        return _Comparison(winner, to_classes, (halfway / to_classes[winner]) ** _SLOPE)
 
     def _distances(self, queries: Array, rows: Array | slice) -> Array:
         least = distances(self._distance, queries[:1], queries[:1])  # Motyka's starts at a half
@@ -92,15 +95,13 @@ class Fusion(Classifier):
         self._cuts = np.cumsum(lengths)[:-1]
         self._blocks = np.split(features, self._cuts, axis=1)
         self._has_colors = np.asarray(self._blocks[-1].any(axis=1)) & (len(lengths) > 1)
-        self._farthest_rival = 1.0
-        # The more clouds a class has, the nearer its next one lies, up to a point.
-        self._strictness = (np.bincount(labels).clip(3, 30) / 3) ** -0.2
         sample = self._sample()
-        self._own_by_shape = _usual(self._among(sample, 1)[0], labels[sample], 0.15)
+        by_shape = _usual(self._among(sample, 1)[0], labels[sample], _USUAL_GAPS[0])
         sample = sample[self._has_colors[sample]]
         tables = self._among(sample, len(lengths))
-        self._weights = _weights(tables, labels[sample]).astype(np.float32)
-        self._own = _usual(np.tensordot(self._weights, tables, 1), labels[sample], 0.3)
+        self._weights = _weights(tables, labels[sample])
+        own = [_usual(tables[i], labels[sample], _USUAL_GAPS[i]) for i in range(1, len(tables))]
+        self._own = np.array([by_shape, *own])
 
     def _compare(self, features: Array) -> _Comparison:
         """Where colours are missing, shape decides. If it picks a cloud that has them, they do."""
@@ -108,23 +109,32 @@ class Fusion(Classifier):
         gaps = _gaps(np.array([*map(np.matmul, self._blocks, blocks)]))
         has_colors = self._has_colors & blocks[-1].any()
         if not has_colors.all():
-            winner, _ = self._regress(gaps[0], np.arange(len(has_colors)), np.ones(1))
+            winner, odds = self._weigh(gaps[:1], np.arange(len(has_colors)), np.ones(1))
             if not has_colors[np.where(self._labels == winner, gaps[0], np.inf).argmin()]:
-                return _Comparison(winner, gaps[0], self._own_by_shape, self._strictness[winner])
+                return _Comparison(winner, self._to_classes(gaps[0]), odds)
+        winner, odds = self._weigh(gaps, np.flatnonzero(has_colors), self._weights)
         to_clouds = np.where(has_colors, self._weights @ gaps, gaps[0])
-        winner, support = self._regress(to_clouds, np.flatnonzero(has_colors), self._weights)
-        return _Comparison(winner, to_clouds, self._own, (0.5 + support) * self._strictness[winner])
+        return _Comparison(winner, self._to_classes(to_clouds), odds)
 
-    def _regress(self, to_clouds: Array, rows: Array, weights: Array) -> tuple[int, float]:
-        """The class, and its support from 0 to 1, by ridge regression among the nearest of `rows`.
-        Unlike a vote, it discounts what all classes share, and a cloud that is near to all."""
-        near = np.sort(rows[to_clouds[rows].argsort(kind="stable")[:_NEIGHBOURS]])
-        table = np.tensordot(weights, self._among(near, len(weights)), 1).astype(float)
-        kernel = np.exp(-table / 2) + _RIDGE * np.eye(len(near))
-        shares = np.linalg.solve(kernel, np.exp(-to_clouds[near] / 2))
-        present, voters = np.unique(self._labels[near], return_inverse=True)
-        supports = np.bincount(voters, shares)
-        return int(present[supports.argmax()]), float(supports.max().clip(0, 1))
+    def _weigh(self, gaps: Array, rows: Array, weights: Array) -> tuple[int, float]:
+        """The likeliest class among the nearest of `rows`, and its odds."""
+        near = np.sort(rows[(weights @ gaps[:, rows]).argsort(kind="stable")[:_NEIGHBOURS]])
+        present = np.unique(self._labels[near])
+        members, counts = self._labels[near, None] == present, self._counts[present]
+        tables, gaps = self._among(near, len(weights)).astype(float), gaps[:, near]
+        to_means, among_means = _across_views(tables, gaps, members)
+        ratios = (weights / self._own[: len(weights)]) @ to_means.clip(min=1e-3)
+        # The mean of few clouds is itself astray, which must not count against their class.
+        best = (ratios / (1 + 1 / counts)).argmin()
+        apart = np.tensordot(weights, among_means, 1) + np.eye(len(present))
+        evidence = (
+            np.log(ratios[best]),
+            weights @ _shares(tables, gaps) @ members[:, best],
+            np.log(counts[best].clip(3, 30)),  # the more clouds, the nearer the next one lies
+            np.log(min(len(self._counts), 20)),  # the more classes, the less support each gets
+            np.log(apart.min(axis=1).clip(0.01, 1)).mean(),  # look-alikes have near strangers too
+        )
+        return int(present[best]), float(np.exp(_BIAS + _RULE @ evidence))
 
     def _among(self, rows: Array, blocks: int) -> Array:
         """A table for each of the first blocks."""
@@ -137,6 +147,32 @@ def classifier(
     if recipe.distance is None:
         return Fusion(features, labels, lengths)
     return Neighbours(features, labels, recipe.distance, recipe.k)
+
+
+def _shares(tables: Array, gaps: Array) -> Array:
+    """How much of a cloud each stored one explains, block by block, by kernel ridge regression.
+    Unlike a vote, it discounts what all classes share, and a cloud that is near to all."""
+    kernels = np.exp(-tables / 2) + _RIDGE * np.eye(gaps.shape[1])
+    return np.asarray(np.linalg.solve(kernels, np.exp(-gaps[..., None] / 2))[..., 0])
+
+
+def _across_views(tables: Array, gaps: Array, members: Array) -> tuple[Array, Array]:
+    """Each block's gaps from the cloud to the classes' means, and among those, without the
+    directions in which any class's clouds differ: what changes with one object's side or light
+    changes with another's too (nuisance attribute projection; Solomonoff et al., 2005)."""
+    count = len(members)
+    means = members / members.sum(axis=0)
+    deviations = np.eye(count) - members @ means.T
+    products = 1 - np.concatenate([tables, gaps[:, None]], axis=1) / 2  # the cloud is the last row
+    ends = np.concatenate([means.T @ products[:, :-1], products[:, -1:]], axis=1)
+    plain = np.pad(ends @ means, ((0, 0), (0, 0), (0, 1)), constant_values=1)
+    plain[:, :-1, -1] = plain[:, -1, :-1]
+    along = ends @ deviations
+    spread = deviations @ products[:, :-1] @ deviations + _RIDGE * np.eye(count)
+    left = plain - along @ np.linalg.solve(spread, along.transpose(0, 2, 1))
+    squares = np.einsum("bii->bi", left)
+    among = squares[:, None] + squares[..., None] - 2 * left
+    return among[:, -1, :-1], among[:, :-1, :-1]
 
 
 def _gaps(cosines: Array) -> Array:
