@@ -12,7 +12,7 @@ from firstsight.runtime.frames import Array
 from firstsight.runtime.recognition.orthographic.describer import VERSION, Describer
 from firstsight.runtime.recognition.orthographic.recipes import PICTURES, Part
 
-from .cache import cache_folder, keep
+from .cache import cache_folder, keep, recall
 
 
 class CachedDescriber(Describer):
@@ -38,4 +38,4 @@ class CachedDescriber(Describer):
 
 
 def _read(path: Path, views: int, length: int) -> Array:
-    return np.frombuffer(path.read_bytes(), np.float32).reshape(views, length)
+    return np.frombuffer(recall(path), np.float32).reshape(views, length)
