@@ -5,19 +5,25 @@ import os
 import resource
 import shutil
 import signal
+import ssl
 import threading
 import time
 import tracemalloc
 import zlib
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from datetime import datetime
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from ipaddress import ip_address
 from types import SimpleNamespace
 
 import msgspec
 import numpy as np
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
 from fleets import Site, picture, small_fleet, tiny_pack
 from PIL import Image
 
@@ -72,7 +78,7 @@ def new_files(fleet, pattern):
 
 
 @contextmanager
-def web_server(folder, misbehave=lambda handler: False):
+def web_server(folder, misbehave=lambda handler: False, tls=None):
     class Handler(SimpleHTTPRequestHandler):
         def do_GET(self):
             with suppress(OSError):
@@ -82,8 +88,10 @@ def web_server(folder, misbehave=lambda handler: False):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder)) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
+        yield f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
         server.shutdown()
 
 
@@ -95,6 +103,38 @@ def test_urls_serve_like_folders(fleet):
         assert fleet.robot.pull(f"{url}/{repository.name}/")["version"] == 2
     assert fleet.robot.labels("can") == ["can"]
     fleet.refuses("there is no folder", repository / "nowhere")
+
+
+def self_signed(path, address="127.0.0.1", last_year=2999):
+    """Writes a certificate with its key, and returns a server's context for it."""
+    key = ec.generate_private_key(ec.SECP256R1())
+    name = x509.Name.from_rfc4514_string("CN=fleet")
+    period = datetime(2000, 1, 1), datetime(last_year, 1, 1)
+    certificate = (
+        x509.CertificateBuilder(name, name, key.public_key(), 1, *period)
+        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ip_address(address))]), False)
+        .sign(key, hashes.SHA256())
+    )
+    pem, plain = serialization.Encoding.PEM, serialization.NoEncryption()
+    secret = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, plain)
+    path.write_bytes(certificate.public_bytes(pem) + secret)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(path)
+    return context
+
+
+def test_https_needs_a_certificate_that_the_robot_trusts(fleet, firstsight, tmp_path, monkeypatch):
+    repository, path = fleet.publisher.repository, tmp_path / "fleet.pem"
+    with web_server(repository, tls=self_signed(path)) as url, fleet.robot.here():
+        line = firstsight.refuses("ota", "pull", url)
+    assert f"the certificate of {url} is not trusted (self" in line and "SSL_CERT_FILE" in line
+    monkeypatch.setenv("SSL_CERT_FILE", str(path))
+    for fault, change in ("expired", {"last_year": 2001}), ("mismatch", {"address": "127.0.0.2"}):
+        with web_server(repository, tls=self_signed(path, **change)) as url:
+            fleet.refuses(f"is not trusted .*{fault}", url)
+    with web_server(repository, tls=self_signed(path)) as url:
+        assert fleet.robot.pull(url)["version"] == 2
+    assert fleet.robot.labels("can") == ["can"]
 
 
 def test_altered_payload(fleet, firstsight):

@@ -2,6 +2,7 @@
 
 import os
 import queue
+import ssl
 import stat
 import threading
 from collections.abc import Callable, Iterator
@@ -125,5 +126,11 @@ def _download(fetcher: Urllib3Fetcher, base_url: str, path: str, max_bytes: int)
     if isinstance(result, DownloadHTTPError) and result.status_code in (403, 404):
         return None
     fault = result.__cause__ or result
-    cause = f"{base_url} does not deliver {path} ({getattr(fault, 'reason', fault)})"
+    reason = getattr(fault, "reason", fault)
+    cause = f"{base_url} does not deliver {path} ({reason})"
+    # urllib3 has the certificate's error as its own one's argument.
+    for inner in getattr(reason, "args", ()):
+        if isinstance(inner, ssl.SSLCertVerificationError):
+            cause = f"the certificate of {base_url} is not trusted ({inner.verify_message})"
+            fix = "check the URL and the clock, or name its authority's PEM file in SSL_CERT_FILE"
     raise Refused("unreachable", cause, fix) from result
