@@ -12,8 +12,7 @@ from . import pipeline
 from .capture.ahead import ahead
 from .capture.sources import Clouds, Photos, Recording, Source, open_source
 from .cloud import Cloud
-from .config import load_config
-from .encoders import open_encoder
+from .config import Config, load_config
 from .errors import FirstsightError
 from .frames import Frame, Photo
 from .lesson import Lesson
@@ -27,6 +26,7 @@ from .recognition.encoder import Encoder
 from .recognition.orthographic.describer import Describer, kept
 from .recognition.orthographic.recipes import recipe_named
 from .recognition.orthographic.recognizer import CloudRecognizer
+from .recognition.pack import load_pack
 from .recognition.recognizer import Recognizer
 from .rendering.clouds import render_clouds
 from .scanning.model import Scan
@@ -53,18 +53,21 @@ class Firstsight:
 
     memory: Memory = field(default_factory=lambda: Memory(memory_path()))
     model: str | None = None
-    method: str | None = None  # for clouds; else as config.toml says
+    method: str | None = None  # for clouds; else as `config` says
     cloud_model: str | None = None
     spared_cores: int = 0  # that the encoder leaves to other work
     find_segments: Callable[[Frame], list[Segment]] = segment
+    config: Config = field(default_factory=load_config)  # for `providers` and `clouds`
 
     @cached_property
     def encoder(self) -> Encoder:
-        return open_encoder(self.model, self.memory, self.spared_cores)
+        pack = load_pack(self.model)
+        self.memory.require_encoder(pack.manifest.encoder_id)
+        return Encoder(pack, providers=self.config.providers, spared_cores=self.spared_cores)
 
     @cached_property
     def describer(self) -> Describer:
-        config = load_config()
+        config = self.config
         is_configured = self.method in (None, config.clouds.method)
         recipe = config.clouds.recipe if is_configured else recipe_named(self.method or "")
         return Describer(replace(recipe, model=self.cloud_model or recipe.model), config.providers)

@@ -9,7 +9,10 @@ from PIL import Image
 
 from firstsight.runtime.capture.clouds import read_cloud
 from firstsight.runtime.capture.sources import Clouds, open_source
+from firstsight.runtime.crops import Crop
 from firstsight.runtime.errors import FirstsightError
+from firstsight.runtime.memory.store import Memory
+from firstsight.tools.cli import learn
 from firstsight.tools.cli.common import open_mesh
 from firstsight.tools.cli.filming import open_recording
 from firstsight.tools.datasets.classes import read_classes
@@ -348,6 +351,37 @@ def test_washington_crops_as_photos_and_as_clouds(tmp_path):
         load_cloud(path)
     (folder / "v.pcd").unlink()
     assert list(find_cloud_classes(tmp_path)) == ["apple"]
+
+
+def test_learn_takes_the_washington_layout(firstsight, home, tmp_path):
+    root, rng = tmp_path / "set", np.random.default_rng(0)
+    mask = np.pad(np.ones((20, 30), bool), 10)
+    for view in "apple/1/a", "apple/1/b", "apple/1/c", "apple/2/a", "glass/1/a":
+        (root / view).parent.mkdir(parents=True, exist_ok=True)
+        depth_mm = rng.integers(700, 710, mask.shape, np.uint16) * ("apple" in view)
+        color_rgb = rng.integers(256, size=(*mask.shape, 3), dtype=np.uint8)
+        for ending, plane in {"crop": color_rgb, "maskcrop": mask, "depthcrop": depth_mm}.items():
+            Image.fromarray(plane).save(root / f"{view}_{ending}.png")
+        (root / f"{view}_loc.txt").write_text("307,202\n")
+    write_files(root, ["apple/2/a.pcd", "apple/notes/a.txt", "comb/1/a.pcd"])
+    learned = firstsight.json("learn", "--classes", root, "--every", 2)
+    assert {each["name"]: each["shown"] for each in learned} == {
+        "apple": {"photo": 3, "cloud": 3},
+        "comb": {"cloud": 1},
+        "glass": {"photo": 1},
+    }
+    (view,) = Memory(home / "memory.db").evidence("glass").views
+    expected = read_classes(root)["glass"].train[0].crop()
+    assert (Crop.from_webp(view.crop_webp).mask == expected.mask).all()
+
+
+def test_learn_names_the_restaurant_s_classes_and_refuses_too_many_clouds(tmp_path, monkeypatch):
+    write_files(tmp_path, [f"Category/{name}_Category/{n}.pcd" for name in "AB" for n in range(4)])
+    wanted = learn._wanted(None, [], tmp_path)
+    monkeypatch.setattr(learn, "_MAX_CLOUDS", 7)
+    with pytest.raises(FirstsightError, match="over 7 clouds; take fewer with --every"):
+        learn._opened(wanted, None, 1)
+    assert list(learn._opened(wanted, None, 2)) == ["A", "B"]
 
 
 def test_real_clouds(data):

@@ -4,12 +4,20 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from PIL import Image
 from test_orthographic import BAR, BLUE, EGG, GREEN, LENS, RED, shell, write_pcd
 
 from firstsight.runtime.capture.folder import write_folder
 from firstsight.runtime.capture.meshes import write_mesh
 from firstsight.runtime.capture.sources import open_source
+from firstsight.runtime.config import Config
+from firstsight.runtime.link.control_messages import Learn
 from firstsight.runtime.link.messages import Refused
+from firstsight.runtime.memory.store import Memory
+from firstsight.runtime.recognition.orthographic.describer import Describer
+from firstsight.runtime.recognition.orthographic.recipes import CloudSettings
+from firstsight.runtime.recognition.pack import load_pack
+from firstsight.runtime.service import lessons
 from firstsight.tools.bench.running import QVGA, film, running
 from firstsight.tools.simulation.camera import place
 from firstsight.tools.simulation.objects import generate_object
@@ -68,3 +76,16 @@ def test_files_are_taught_asked_and_corrected_over_the_socket(tmp_path, home, fi
             robot.ask("ask", sources=[str(empty)])
         with pytest.raises(Refused, match="either a track or sources"):
             robot.ask("teach", name="egg")
+
+
+def test_a_learn_job_has_the_service_s_settings_and_not_the_home_s(tmp_path, home):
+    home.mkdir(exist_ok=True)
+    (home / "config.toml").write_text('providers = ["tensorrt"]\nclouds.bins = 50\n')
+    config = Config(providers=("cpu",), clouds=CloudSettings(bins=70))
+    Image.fromarray(CAN.texture_rgb).save(photo := tmp_path / "a.png")
+    cloud = write_pcd(tmp_path / "a.pcd", shell(EGG, RED))
+    request = Learn(name="egg", sources=[str(photo), str(cloud)])
+    arguments = lessons.learn_arguments(request, load_pack(None).folder, config)
+    assert lessons.learn("firstsight.tools.cli", arguments)["shown"] == {"photo": 1, "cloud": 1}
+    (stored,) = Memory(home / "memory.db").evidence("egg").clouds
+    assert stored.describer_id == Describer(config.clouds.recipe, ["cpu"]).id

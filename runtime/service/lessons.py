@@ -34,7 +34,9 @@ def learn_arguments(request: Learn, pack_folder: Path, config: Config) -> list[s
     options["views"] = views if request.views is None and not request.preset else request.views
     options["at"] = request.at and "{},{}".format(*request.at)
     options["model"] = pack_folder.absolute()
-    options["method"], options["cloud-model"] = config.clouds.method, config.clouds.recipe.model
+    # The child could not read these itself, if they come from --config or --profile.
+    shared = {"providers": config.providers, "clouds": config.clouds}
+    options["service-config"] = msgspec.json.encode(shared).decode()
     given = [f"--{name}={value}" for name, value in options.items() if value is not None]
     given += ["--clouds"] * (config.recognition.description == "cloud")
     sources = [str(Path(source).absolute()) for source in request.sources]

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from firstsight.runtime.capture.listing import list_folders
 from firstsight.runtime.errors import FirstsightError
 from firstsight.runtime.memory.store import Addition, Memory, check_name
 from firstsight.runtime.paths import home_dir
@@ -29,11 +28,14 @@ from .render import PresetOption, SeedOption, TexturesOption, ViewsOption
 from .scan import AtOption, in_words, parse_pixel, scan_recording, summary
 
 if TYPE_CHECKING:
+    from firstsight.runtime.capture.sources import Source
     from firstsight.runtime.library import Firstsight
     from firstsight.runtime.link.outbox import Finished, Outbox
     from firstsight.runtime.link.parts import Learned
     from firstsight.runtime.recognition.encoder import Encoder
 
+_MAX_CLOUDS = 20_000  # of one command, which holds them all until it stores them
+_Opened = dict[str, list[tuple[str, "Source"]]]  # each name's sources, as given and opened
 _Scans = list[tuple[dict[str, Any], str]]  # each one's summary, as JSON and in words
 
 
@@ -45,6 +47,9 @@ def learn(
     classes: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Learn each sub-folder, named after it.")
     ] = None,
+    every: Annotated[
+        int, typer.Option(min=1, metavar="N", help="Take each Nth photo or cloud of a folder.")
+    ] = 1,
     resume: Annotated[
         bool, typer.Option("--resume", help="Finish every job that waits on disk.")
     ] = False,
@@ -62,6 +67,7 @@ def learn(
     method: MethodOption = None,
     model: ModelOption = None,
     cloud_model: CloudModelOption = None,
+    service_config: Annotated[str | None, typer.Option(hidden=True)] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Add an object from a scan, a mesh, photos or clouds. A known name gains the new views."""
@@ -70,7 +76,10 @@ def learn(
     check_limits(frames, seconds)
     at_xy = parse_pixel(at)
 
-    from firstsight.runtime.capture.sources import Clouds, Mesh, Photos, open_source
+    import msgspec
+
+    from firstsight.runtime.capture.sources import Clouds, Mesh, Photos
+    from firstsight.runtime.config import Config, load_config
     from firstsight.runtime.lesson import Lesson
     from firstsight.runtime.library import Firstsight
     from firstsight.runtime.link.outbox import Outbox, Stopped, Taken
@@ -79,14 +88,11 @@ def learn(
     from firstsight.runtime.rendering.presets import RenderSettings
 
     settings = RenderSettings.checked(preset=preset, views=views, textures=textures, seed=seed)
-    opened = {
-        label: [open_source(source, unit=unit) for source in own] for label, own in wanted.items()
-    }
-    sight, outbox = (
-        Firstsight(model=model, method=method, cloud_model=cloud_model),
-        Outbox(home_dir()),
-    )
-    are_clouds = [isinstance(source, Clouds) for own in opened.values() for source in own]
+    opened = _opened(wanted, unit, every)
+    config = msgspec.json.decode(service_config, type=Config) if service_config else load_config()
+    sight = Firstsight(model=model, method=method, cloud_model=cloud_model, config=config)
+    outbox = Outbox(home_dir())
+    are_clouds = [isinstance(source, Clouds) for own in opened.values() for _, source in own]
     if are_clouds and all(are_clouds) and not resume:
         _learn_clouds(opened, replace(sight, cloud_model=cloud_model or model), as_json)
         return
@@ -96,7 +102,7 @@ def learn(
     lessons = {label: Lesson(encoder) for label in wanted}
     scans: dict[str, _Scans] = {label: [] for label in wanted}
     for label, lesson in lessons.items():
-        for text, source in zip(wanted[label], opened[label], strict=True):
+        for text, source in opened[label]:
             if isinstance(source, Mesh):
                 lesson.gather(source)
             elif isinstance(source, Photos):
@@ -132,13 +138,32 @@ def learn(
     _finish_waiting(outbox, encoder, memory, as_json, resume)
 
 
-def _learn_clouds(opened: dict[str, list[Any]], sight: "Firstsight", as_json: bool) -> None:
+def _opened(wanted: dict[str, list[str]], unit: str | None, every: int) -> _Opened:
+    from firstsight.runtime.capture.sources import Clouds, Photos
+
+    from ..datasets.folders import open_views
+
+    opened: _Opened = {name: [] for name in wanted}
+    clouds = 0
+    for name, text in ((name, text) for name, own in wanted.items() for text in own):
+        for source in open_views(text, unit):
+            if isinstance(source, Photos | Clouds):
+                source = replace(source, paths=source.paths[::every])
+            if isinstance(source, Clouds) and (clouds := clouds + len(source.paths)) > _MAX_CLOUDS:
+                raise FirstsightError(
+                    f"these are over {_MAX_CLOUDS:,} clouds", "take fewer with --every N"
+                )
+            opened[name].append((text, source))
+    return opened
+
+
+def _learn_clouds(opened: _Opened, sight: "Firstsight", as_json: bool) -> None:
     """Apart, as it needs neither the pictures' pack nor any rendering."""
     from firstsight.runtime.link.parts import Learned
 
     additions = []
     for name, sources in progress(opened.items(), "Describing", len(opened)):
-        views = [view for source in sources for view in sight.cloud_views(source)]
+        views = [view for _, source in sources for view in sight.cloud_views(source)]
         additions.append(Addition(name, views))
     for addition, count in zip(additions, sight.memory.add_all(additions), strict=True):
         _report(as_json, Learned(addition.name, count, {"cloud": len(addition.views)}), None, [])
@@ -205,9 +230,13 @@ def _wanted(name: str | None, sources: list[str], classes: Path | None) -> dict[
         return {check_name(name): sources}
     if name is not None:
         raise FirstsightError("--classes takes its names from the sub-folders", usage)
+
+    from ..datasets.clouds import class_folders
+    from ..datasets.folders import instances_of
+
     wanted: dict[str, list[str]] = {}
-    for folder in list_folders(classes):
-        wanted.setdefault(check_name(folder.name), []).append(str(folder.absolute()))
+    for label, folder in class_folders(classes.absolute()):
+        wanted.setdefault(check_name(label), []).extend(map(str, instances_of(folder)))
     if not wanted:
         raise FirstsightError(f"{classes} has no sub-folders", "give it one for each object")
     return wanted

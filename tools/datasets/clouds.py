@@ -26,14 +26,19 @@ def find_cloud_classes(folder: Path) -> dict[str, list[Path]]:
     """The same, but empty for a folder of something else, such as photos."""
     if not folder.is_dir():
         raise FirstsightError(f"there is no folder {folder}", "give a data set's folder")
+    classes: dict[str, list[Path]] = {}
+    for name, own in class_folders(folder):
+        for instance in own, *sorted(list_folders(own), key=natural_order):
+            if paths := list_clouds(instance):
+                classes.setdefault(name, []).extend(paths)
+    return dict(sorted(classes.items()))
+
+
+def class_folders(folder: Path) -> list[tuple[str, Path]]:
+    """Each with its class's name. The Restaurant set has them a level down, and with a suffix."""
     if any((folder / "Category").glob("*_Category")):
         folder /= "Category"
-    classes: dict[str, list[Path]] = {}
-    for own in list_folders(folder):
-        for instance in own, *sorted(list_folders(own), key=natural_order):
-            if paths := _clouds(instance):
-                classes.setdefault(own.name.removesuffix("_Category"), []).extend(paths)
-    return dict(sorted(classes.items()))
+    return [(own.name.removesuffix("_Category"), own) for own in list_folders(folder)]
 
 
 def load_cloud(path: Path, unit: str | None = None) -> Cloud:
@@ -41,6 +46,6 @@ def load_cloud(path: Path, unit: str | None = None) -> Cloud:
     return washington_cloud(path) if is_crop(path) else read_cloud(path, unit)
 
 
-def _clouds(folder: Path) -> list[Path]:
+def list_clouds(folder: Path) -> list[Path]:
     files = list(filter(is_cloud_file, list_files(folder, CLOUD_ENDINGS)))
     return files or list(filter(has_depth, list_crops(folder)))
