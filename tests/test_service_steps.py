@@ -3,6 +3,7 @@
 import threading
 import time
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from firstsight.runtime.capture.recording import Recording, TimedFrame
 from firstsight.runtime.config import Box, Camera, Config, Learning
 from firstsight.runtime.errors import FirstsightError
 from firstsight.runtime.geometry import UP, angle_rad, pose, shift
-from firstsight.runtime.link.control_messages import Pose
+from firstsight.runtime.link.control_messages import List, Pose
 from firstsight.runtime.link.messages import Refused
 from firstsight.runtime.memory.store import Memory
 from firstsight.runtime.mesh import Mesh
@@ -19,6 +20,7 @@ from firstsight.runtime.recognition.encoder import Encoder
 from firstsight.runtime.recognition.pack import load_pack
 from firstsight.runtime.recognition.recognizer import Answer, Candidate
 from firstsight.runtime.recognition.views import encoded_view
+from firstsight.runtime.service.commands import Commands
 from firstsight.runtime.service.curiosity import Curiosity
 from firstsight.runtime.service.feed import Feed
 from firstsight.runtime.service.keeping import Keeper
@@ -97,8 +99,32 @@ def test_a_change_of_the_memory_shows_in_the_next_frame(knowledge):
         assert (labels(seen), seen.memory_version) == ([label], version)
 
 
+def test_no_live_frame_both_loads_the_first_objects_and_encodes(knowledge, encoder):
+    sight, frame = Sight(knowledge, PLAIN), shot(place(CAN))
+    know(Knowledge(encoder, knowledge.memory), "can", frame)  # as another process would
+    loading = sight.step(frame, 0, 0, is_live=True)
+    assert (labels(loading), loading.memory_version, sight.encodings) == ([None], 0, 0)
+    assert loading.objects[0].is_pending and list(knowledge.entries) == ["can"]
+    seen = sight.step(frame, 1 / 30, 0, is_live=True)
+    assert (labels(seen), seen.memory_version) == (["can"], 1)
+
+
+def test_list_reads_the_memory_only_after_a_change(knowledge, monkeypatch):
+    robot = SimpleNamespace(knowledge=knowledge, config=PLAIN)
+    commands = Commands(robot, None, "")
+
+    def names():
+        return [each["name"] for each in commands.handle(List()).result(60)["objects"]]
+
+    know(knowledge, "can", shot(place(CAN)))
+    assert names() == ["can"]
+    monkeypatch.setattr(Memory, "entries", lambda _: pytest.fail("it was read again"))
+    assert names() == ["can"]
+
+
 def test_what_a_live_frame_has_no_time_for_is_pending_not_unknown(knowledge, monkeypatch):
     know(knowledge, "can", shot(place(CAN)))
+    knowledge.refresh()
     monkeypatch.setattr("firstsight.runtime.service.sight.MAX_NEW_PER_LIVE_FRAME", 1)
     sight, frame = Sight(knowledge, PLAIN), shot(place(BOX, -0.12), place(CAN, 0.1))
     steps = [sight.step(frame, n / 30, 0, is_live=True) for n in range(2)]

@@ -81,7 +81,9 @@ class Commands:
         raise NotImplementedError(request)
 
     def _list(self) -> Json:
-        return {"objects": [entry.to_json() for entry in self._memory.entries()]}
+        knowledge = self._robot.knowledge
+        knowledge.refresh()
+        return {"objects": [entry.to_json() for entry in knowledge.entries.values()]}
 
     def _change(self, request: ask.Rename | ask.Merge | ask.Forget) -> Json:
         result: Json

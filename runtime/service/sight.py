@@ -130,10 +130,21 @@ class Sight:
         return {k: round(1000 * sum(v) / len(v), 2) if v else None for k, v in times_s.items()}
 
     def _labelled(self, frame: Frame, tracks: list[Track], max_new: int | None) -> list[Sighted]:
-        self._follow_memory()
-        if not self._knowledge.entries:
-            return [Sighted(track, Answer(None, []), 0.0, False) for track in tracks]
-        return self._labeller.label(frame, tracks, max_new)
+        is_loading = max_new is not None and self._loads_first_objects()
+        if not is_loading:
+            self._follow_memory()
+            if self._knowledge.entries:
+                return self._labeller.label(frame, tracks, max_new)
+        return [Sighted(track, Answer(None, []), 0.0, is_loading) for track in tracks]
+
+    def _loads_first_objects(self) -> bool:
+        """Nothing is encoded for an empty memory. Loading a whole fleet's objects and then
+        encoding all in view is too much for one live frame, so the next is the first to know them.
+        """
+        if self._knowledge.entries:
+            return False
+        self._knowledge.refresh()
+        return bool(self._knowledge.entries)
 
     def _follow_memory(self) -> None:
         knowledge, labels = self._knowledge, self._labeller.labels
