@@ -24,9 +24,11 @@ from .packs import HeadGraph
 THRESHOLD = 0.5  # where a name and "unknown" are equally likely to be right
 _MEMBERS, _WIDTHS = 4, (48, 24, 1)
 _BATCH, _LEARNING_RATE, _WEIGHT_DECAY = 1024, 6e-3, 0.1
-_NOISE = 0.15  # in deviations. Real cameras are not the simulated ones, so no fine line may count
+# In deviations. Real cameras are not the simulated ones, so no fine line may count, least of all
+# between a depth camera's crop and a render.
+_NOISE, _NOISE_WITH_DEPTH = 0.15, 0.6
 _SCALING_EXAMPLES = 10_000
-_TRIALS = EVIDENCE.index("own trials")
+_TRIALS, _HAS_SIZE = EVIDENCE.index("own trials"), EVIDENCE.index("has size")
 
 
 @dataclass(frozen=True)
@@ -128,11 +130,12 @@ def train_head(
         present > 0
     ]
     truth = truth[present > 0]
+    noise = torch.where(evidence[present > 0][:, _HAS_SIZE, None] > 0, _NOISE_WITH_DEPTH, _NOISE)
     optimizer = torch.optim.AdamW(head.parameters(), _LEARNING_RATE, weight_decay=_WEIGHT_DECAY)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, _LEARNING_RATE, total_steps=steps)
     for _ in range(steps):
         batch = torch.randint(len(rows), (_BATCH,))
-        votes = head.votes(rows[batch] + _NOISE * torch.randn(len(batch), rows.shape[1]))
+        votes = head.votes(rows[batch] + noise[batch] * torch.randn(len(batch), rows.shape[1]))
         optimizer.zero_grad()
         targets = truth[batch].expand_as(votes)
         torch.autograd.backward(binary_cross_entropy_with_logits(votes, targets, weights[batch]))

@@ -130,6 +130,28 @@ def variant(mesh: Mesh, own: Generator, pictures: Sequence[Array]) -> Mesh:
     return _warped(mesh, own, own.choice([0, 0.1]))
 
 
+def oddment(_kin: Generator, own: Generator, pictures: Sequence[Array]) -> Mesh:
+    """Clutter: a bent slab or lump, plain or covered with a picture."""
+    skin = pictures[int(own.integers(len(pictures)))]
+    skin = cv2.blur(skin, (int(own.choice([1, 9, 99])),) * 2)
+    if own.random() < 0.5:
+        return box(own.uniform(0.02, 0.2, 3), skin)
+    wall = np.column_stack([own.uniform(0.3, 1, 5), np.linspace(0, 1, 5)])
+    body = lathe(np.vstack([(0, 0), wall, (0, 1)]) * own.uniform((0.02, 0.02), (0.07, 0.2)), skin)
+    return _warped(body, own, own.uniform(0, 0.25))
+
+
+def disguised(mesh: Mesh, model: Mesh, own: Generator) -> Mesh:
+    """With about the size and the mean colour of the model."""
+    means = np.array([[each.colors_rgb.mean(axis=0) for each in (mesh, model)]], np.float32)
+    was, wanted = cv2.cvtColor((means + 1) / 257, cv2.COLOR_RGB2HSV)[0]
+    hue_degrees = wanted[0] - was[0] + own.normal(0, 15)
+    saturation = min((wanted[1] + 0.01) / (was[1] + 0.01), 3)
+    mesh = recolored(mesh, hue_degrees, saturation, np.log(np.log(wanted[2]) / np.log(was[2])))
+    scale = np.exp(own.normal(0, 0.15)) * model.size_m.max() / mesh.size_m.max()
+    return replace(mesh, vertices_m=mesh.vertices_m * np.float32(scale))
+
+
 def with_stickers(mesh: Mesh, count: int, rng: Generator, pictures: Sequence[Array]) -> Mesh:
     if mesh.texture_rgb is None:
         return mesh

@@ -20,6 +20,7 @@ _MAX_OBJECTS = 60
 _QUESTIONS_PER_OBJECT, _MAX_QUESTIONS = 5, 120
 # The fewer objects a robot knows, the less of what it sees is one of them. By their number:
 _SHARE_OF_ODDS = (0.09, 0.2, 0.35, 0.55, 1.0)
+_ELSEWHERE_WEIGHT = 2  # a real camera's view of a given mesh is more often like these
 _TWIN = "twin of "
 
 
@@ -45,7 +46,8 @@ def examples(
 ) -> Iterator[Example]:
     """Without end, from the world of that name. Half are of strangers, before `known_odds`.
 
-    Those odds are against strangers at large. A stranger that was made to deceive keeps its share.
+    Those odds are against strangers at large, impostors among them. A known object's own variants
+    keep their share.
     """
     aliens = [
         view
@@ -63,19 +65,20 @@ def examples(
         known, weigher = Known.of(memory), Weigher()
         count = min(_QUESTIONS_PER_OBJECT * len(memory), _MAX_QUESTIONS)
         for place in rng.permutation(len(questions))[:count]:
-            truth, query = questions[place]
+            truth, role, query = questions[place]
             if aliens and rng.random() < 0.03:
                 truth, query = "", aliens[rng.integers(len(aliens))]
             elif query.width_m and next(iter(memory.values()))[0].width_m and rng.random() < 0.08:
                 factor = np.exp(rng.uniform(0.3, 1) * rng.choice([-1, 1]))
                 truth, query = "", replace(query, width_m=factor * query.width_m)
-            weight = 1 if truth in memory else known_odds
+            known_weight = known_odds * (_ELSEWHERE_WEIGHT if role == "camera elsewhere" else 1)
+            weight = 1 if truth in memory or role == "impostor" else known_odds
             shortlist = weigher.shortlist(known, query, count=CANDIDATES + 1)
             labels = [known.names[each.index].removeprefix(_TWIN) for each in shortlist.candidates]
             for example in _both_ways(shortlist, np.array(labels) == truth, rng):
                 tilt = _SHARE_OF_ODDS[len(example.is_own) - 1] ** 0.5
                 is_known = example.is_own.any()
-                yield replace(example, weight=known_odds * tilt if is_known else weight / tilt)
+                yield replace(example, weight=known_weight * tilt if is_known else weight / tilt)
 
 
 def _both_ways(shortlist: Shortlist, is_own: Array, rng: Generator) -> Iterator[Example]:
@@ -97,7 +100,8 @@ def _both_ways(shortlist: Shortlist, is_own: Array, rng: Generator) -> Iterator[
 
 def _episode(
     world: World, rng: Generator
-) -> tuple[dict[str, list[Description]], list[tuple[str, Description]]]:
+) -> tuple[dict[str, list[Description]], list[tuple[str, str, Description]]]:
+    """A memory, and questions to it: each with its true name and its role."""
     is_table = any(thing.views["render"] for thing in world.values())
     taught, asked = _roles(rng) if is_table else (["photo"], ["photo", "photo elsewhere"])
     # Random textures teach a kind of thing, and so does a folder of several of its members.
@@ -126,7 +130,7 @@ def _episode(
     stored = {id(view) for views in memory.values() for view in views}
     families = {world[name].family for name in memory if name in world}
     questions = [
-        (name, view if has_size else replace(view, width_m=None))
+        (name, role, view if has_size else replace(view, width_m=None))
         for name, pool in pools.items()
         # On tables, the look-alikes that have no renders are asked about too.
         if name in memory
@@ -146,11 +150,11 @@ def _is_one(name: str, world: World) -> bool:
 def _roles(rng: Generator) -> tuple[list[str], list[str]]:
     """What a table's objects are learned from, and what is asked about."""
     kinds = [
-        (0.5, ["render"], ["camera", "camera elsewhere"]),
-        (0.17, ["render", "camera"], ["camera"]),
-        (0.13, ["camera"], ["camera"]),
+        (0.5, ["render"], ["camera", "camera elsewhere", "impostor"]),
+        (0.17, ["render", "camera"], ["camera", "impostor"]),
+        (0.13, ["camera"], ["camera", "impostor"]),
         (0.06, ["random render"], ["camera"]),
-        (0.08, ["photo"], ["camera"]),
+        (0.08, ["photo"], ["camera", "impostor"]),
         (0.06, ["render"], ["photo"]),
     ]
     _, taught, asked = kinds[rng.choice(len(kinds), p=[kind[0] for kind in kinds])]

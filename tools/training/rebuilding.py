@@ -28,7 +28,7 @@ from .worlds import Shown, Stock, categories, simulated
 _LABELS_OF_A_CLASS = 3
 _PROJECTION_SCALE = 0.4
 _GROUP = 7
-_STEPS = 3000
+_STEPS = 8000
 _HELD_BACK = 0.1
 # By the first word of a world's name: its examples, and the odds that a query there is of a known
 # object. A robot mostly meets what it knows, and a studio's collection is full of near twins.
@@ -37,7 +37,7 @@ _WORLDS = {
     "rooms": (5000, 1.0),
     "unmasked": (2000, 1.0),
     "shop": (6000, 1.0),
-    "tables": (36_000, 4.0),
+    "tables": (54_000, 4.0),
     "pictures": (15_000, 1.5),
 }
 

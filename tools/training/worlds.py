@@ -26,6 +26,8 @@ _STUDIO_KINDS = (
     *("fruit", "near twin", "figurine", "crockery", "near twin") * 2,
     *("packaging", "variant"),
 )
+_IMPOSTOR_KINDS = ("oddment", "oddment", "oddment", "packaging", "crockery", "figurine", "fruit")
+_IMPOSTOR_TABLES = 0.5  # for each other one
 
 
 @dataclass(frozen=True)
@@ -36,9 +38,8 @@ class Shown:
     family: str
     name: str
     crop: Crop
-    role: str = (
-        "photo"  # or: "render", "random render", "camera", "camera elsewhere", "photo elsewhere"
-    )
+    # Or: "render", "random render", "camera", "camera elsewhere", "photo elsewhere", "impostor".
+    role: str = "photo"
 
 
 @dataclass
@@ -58,12 +59,17 @@ class Stock:
             "crockery": lambda: families.crockery,
             "figurine": lambda: families.figurine,
             "packaging": lambda: packaging,
+            "oddment": lambda: partial(families.oddment, pictures=self.pictures),
             "near twin": lambda: partial(families.near_twin, mesh=next(self._unused)),
             "variant": lambda: partial(self._variant, next(self._unused)),
         }
 
     def family(self, kind: str, size: int) -> list[Mesh]:
         return families.family(self.makers[kind](), size, int(self.rng.integers(2**31)))
+
+    def apart(self) -> "Stock":
+        """With chance of its own, so that a change elsewhere leaves its pictures cached."""
+        return replace(self, rng=self.rng.spawn(1)[0])
 
     def picture(self) -> Array:
         return self.pictures[int(self.rng.integers(len(self.pictures)))]
@@ -108,7 +114,8 @@ def tables(stock: Stock, world: str, given: int, generated: int, count: int) -> 
     kin = [[mesh] for mesh in stock.meshes[:given]]
     kinds = cycle(["packaging", "crockery", "packaging", "figurine"])
     kin += [stock.family(kind, 4) for _, kind in zip(range(generated), kinds, strict=False)]
-    kin += [[*map(generate_object, range(seed, seed + 50, 5))] for seed in range(100, 105)]
+    seeds = range(100, 100 + generated)
+    kin += [[*map(generate_object, range(seed, seed + 200, 20))] for seed in seeds]
     for number, (mesh, *_) in enumerate(kin):
         show = partial(Shown, world, str(number), f"{number}-0")
         yield from (show(crop, "render") for crop in render_crops(mesh, RenderSettings(views=80)))
@@ -118,6 +125,9 @@ def tables(stock: Stock, world: str, given: int, generated: int, count: int) -> 
     for number in range(count):
         yield from _table(stock, world, kin, is_elsewhere=number % 2 == 1)
     yield from snapshots(stock, world, [own[0] for own in kin])
+    others = stock.apart()
+    for _ in range(round(_IMPOSTOR_TABLES * count)):
+        yield from _impostors(others, world, kin)
 
 
 def _table(stock: Stock, world: str, kin: list[list[Mesh]], is_elsewhere: bool) -> Iterator[Shown]:
@@ -137,6 +147,24 @@ def _table(stock: Stock, world: str, kin: list[list[Mesh]], is_elsewhere: bool) 
     spread = rng.uniform(0.6, 1.5) if is_elsewhere else rng.uniform(0.1, 1.1)
     for which, crop in table_crops(meshes, spread, spread * (2.2 if is_elsewhere else 1), rng):
         yield Shown(world, *names[which], crop, "camera elsewhere" if is_elsewhere else "camera")
+
+
+def _impostors(stock: Stock, world: str, kin: list[list[Mesh]]) -> Iterator[Shown]:
+    """Strangers in a known object's colours and size, which only shape or print gives away."""
+    rng, numbers = stock.rng, stock.rng.permutation(len(kin))[:5]
+    meshes = []
+    for model, *siblings in (kin[number] for number in numbers):
+        if siblings and rng.random() < 0.5:
+            mesh = siblings[int(rng.integers(len(siblings)))]
+        elif rng.random() < 0.25:
+            rivals = [own[0] for own in kin if own[0] is not model]
+            mesh = rivals[int(rng.integers(len(rivals)))]
+        else:
+            (mesh,) = stock.family(str(rng.choice(_IMPOSTOR_KINDS)), 1)
+        meshes.append(families.disguised(mesh, model, rng))
+    spread = rng.uniform(0.1, 1.2)
+    for which, crop in table_crops(meshes, spread, spread, rng):
+        yield Shown(world, str(numbers[which]), f"{numbers[which]}-2", crop, "impostor")
 
 
 def snapshots(stock: Stock, world: str, meshes: list[Mesh]) -> Iterator[Shown]:
@@ -159,7 +187,7 @@ def simulated(stock: Stock, scale: float = 1.0) -> Iterator[Shown]:
     yield from studio(stock, "unmasked studio", some(5), spread=0, is_masked=False)
     yield from studio(stock, "unmasked rooms", some(5), spread=0.6, is_masked=False)
     yield from shop(stock, "shop", some(20))
-    yield from tables(stock, "tables", some(len(stock.meshes)), some(12), some(900))
+    yield from tables(stock.apart(), "tables", some(len(stock.meshes)), some(12), some(900))
 
 
 def bystanders(views: int) -> Iterator[list[Crop]]:
