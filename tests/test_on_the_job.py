@@ -78,6 +78,7 @@ def test_the_scenes_go_from_meshes_to_counts_and_pictures(firstsight, tmp_path):
     scene = [place(mesh, 0.2 * (index - 1)) for index, mesh in enumerate(MESHES.values())]
     shot = SimulatedCamera().shoot(scene, VIEW)
     write_folder([shot.frame], tmp_path / "scenes" / "desk")
+    write_folder([shot.frame], tmp_path / "scenes" / "osd")
     truths = []
     for label, name in enumerate(MESHES, 1):
         pixels = np.argwhere(shot.labels == label)[:, ::-1]
@@ -91,6 +92,7 @@ def test_the_scenes_go_from_meshes_to_counts_and_pictures(firstsight, tmp_path):
     assert [(row["known"], row["other"]) for row in splits] == [(2, 1)] * 3
     assert total["known"] == total["closest_is_right"] == 6 and total["known_not_found"] == 0
     assert total["other_rejected"] == 3 and total["auroc"] > 0.8 and total["baseline_auroc"] > 0.5
+    assert (total["strangers"], total["strangers_named"]) == (9, total["known_named"])
     assert (learning["old_answers"], learning["old_answers_changed"]) == (6, 0)
     assert len([*(tmp_path / "out").iterdir()]) == 3
     assert "nothing to run" in firstsight.refuses("bench", "on-the-job", tmp_path / "out")

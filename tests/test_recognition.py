@@ -17,6 +17,7 @@ from firstsight.runtime.recognition.pack import load_pack
 from firstsight.runtime.recognition.recognizer import Recognizer
 from firstsight.runtime.recognition.views import encoded_view
 from firstsight.tools.simulation.camera import SimulatedCamera, place
+from firstsight.tools.simulation.families import disguised
 from firstsight.tools.simulation.objects import generate_object
 
 BOX, CAN = generate_object(5), generate_object(1)
@@ -72,6 +73,17 @@ def test_known_objects_are_named_in_frames_photos_and_meshes(encoder, memory):
 def test_a_look_alike_is_unknown_but_has_candidates(encoder, memory, stranger):
     said = answer(Recognizer(encoder, memory), shot_of(stranger).frame)
     assert said.label is None and said.candidates[0].label == "box"
+
+
+def test_another_shape_in_a_known_objects_colours_and_size_seldom_passes(encoder, memory):
+    recognizer, rng = Recognizer(encoder, memory), np.random.default_rng(0)
+    impostors = [
+        disguised(generate_object(seed), model, rng)
+        for model in (BOX, CAN)
+        for seed in (602, 603, 604, 607, 608, 609)  # bottles, bowls and cones
+    ]
+    labels = [answer(recognizer, shot_of(mesh).frame).label for mesh in impostors]
+    assert labels.count(None) >= 10, labels
 
 
 @pytest.mark.parametrize("origin", ["camera", "render"])

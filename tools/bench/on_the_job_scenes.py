@@ -84,6 +84,7 @@ def run(
     encoder: Encoder,
     meshes: dict[str, Mesh],
     scenes: list[Scene],
+    strangers: list[Description],
     settings: RenderSettings,
     album: Album | None = None,
 ) -> Iterator[dict[str, Any]]:
@@ -107,6 +108,9 @@ def run(
                 if album:
                     detections = [*map(Detection, answers, scene.segments)]
                     album.add(f"split{split}-{scene.name}", scene.frame, detections)
+            stranger_answers = robot.answers(strangers)
+            for each in tally, total:
+                each.add_strangers(stranger_answers)
             yield {"part": "scenes", "split": split, **tally.row(), "mistakes": tally.mistakes}
             changes.watch(robot, labelled, set(known), {name: lessons[name] for name in left_out})
     yield {"part": "scenes", "split": "all", **total.row()}
@@ -168,6 +172,10 @@ class Tally:
                     f"{scene.name}: {truth.name} ({verdict.group}) {said}{closest}"
                 )
 
+    def add_strangers(self, answers: list[Answer]) -> None:
+        self._counts["strangers"] += len(answers)
+        self._counts["strangers_named"] += sum(answer.label is not None for answer in answers)
+
     def row(self) -> dict[str, Any]:
         counts = self._counts
         row: dict[str, int] = {}
@@ -182,6 +190,8 @@ class Tally:
             **row,
             "share_known_named": _share(counts["known_named"], counts["known"]),
             "share_others_unnamed": _share(unnamed, counts["other"]),
+            "strangers": counts["strangers"],
+            "strangers_named": counts["strangers_named"],
             "closest_is_right": counts["closest_is_right"],
             "baseline_closest_is_right": counts["baseline_closest_is_right"],
             "auroc": ours,

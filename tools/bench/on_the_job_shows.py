@@ -49,10 +49,13 @@ def recorded(data: Path) -> Shows:
             scans[folder.name] = scanner.finish()
         except FirstsightError as error:
             raise FirstsightError(f"{folder}: {error.cause}", error.fix) from error
-    if (strangers := data / "scenes" / "osd").is_dir():
-        for frame in open_folder(strangers).frames():
-            tests += [(None, found.crop(frame)) for found in segment(frame)]
-    return Shows("recorded", scans, tests)
+    return Shows("recorded", scans, tests + [(None, crop) for crop in strangers(data)])
+
+
+def strangers(data: Path) -> list[Crop]:
+    folder = data / "scenes" / "osd"
+    frames = open_folder(folder).frames() if folder.is_dir() else ()
+    return [found.crop(frame) for frame in frames for found in segment(frame)]
 
 
 def simulated(objects: int) -> Shows:

@@ -44,7 +44,8 @@ def measure(
             ratio, checks, lines = _race(home, pack, video)
             names, due = namings(lines, known, tables, path), len(known) * frames
             checks["names"] = {"due": due, **names}
-            is_right = names["right"] >= _MIN_NAMED * due and names["wrong"] <= _MAX_MISNAMED * due
+            misnamed = names["wrong"] + names["on_strangers"]
+            is_right = names["right"] >= _MIN_NAMED * due and misnamed <= _MAX_MISNAMED * due
             yield _row(f"six objects at {size}", ratio, checks, is_right)
         for video in own_videos:
             yield _row(video.name, *_race(home, pack, video)[:2], True)

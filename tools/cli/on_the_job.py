@@ -62,8 +62,9 @@ def on_the_job(
         scenes = on_the_job_scenes.read_scenes(data / "scenes", encoder)
         album = Album(annotate) if annotate else None
         meshes = open_meshes(data / "ycb-meshes")
+        strangers = [*map(encoder.encode, on_the_job_shows.strangers(data))]
         note(f"Learning {len(meshes)} meshes; the first run takes minutes.")
-        _report(on_the_job_scenes.run(encoder, meshes, scenes, settings, album), as_json)
+        _report(on_the_job_scenes.run(encoder, meshes, scenes, strangers, settings, album), as_json)
 
 
 def _report(rows: Iterable[dict[str, Any]], as_json: bool) -> None:
