@@ -13,6 +13,7 @@ from .capture.ahead import ahead
 from .capture.sources import Clouds, Photos, Recording, Source, open_source
 from .cloud import Cloud
 from .config import Config, load_config
+from .encoders import open_encoder
 from .errors import FirstsightError
 from .frames import Frame, Photo
 from .lesson import Lesson
@@ -26,7 +27,6 @@ from .recognition.encoder import Encoder
 from .recognition.orthographic.describer import Describer, kept
 from .recognition.orthographic.recipes import recipe_named
 from .recognition.orthographic.recognizer import CloudRecognizer
-from .recognition.pack import load_pack
 from .recognition.recognizer import Recognizer
 from .rendering.clouds import render_clouds
 from .scanning.model import Scan
@@ -61,9 +61,7 @@ class Firstsight:
 
     @cached_property
     def encoder(self) -> Encoder:
-        pack = load_pack(self.model)
-        self.memory.require_encoder(pack.manifest.encoder_id)
-        return Encoder(pack, providers=self.config.providers, spared_cores=self.spared_cores)
+        return open_encoder(self.model, self.memory, self.spared_cores, self.config)
 
     @cached_property
     def describer(self) -> Describer:
