@@ -17,6 +17,7 @@ from firstsight.tools.cli.common import open_mesh
 from firstsight.tools.cli.filming import open_recording
 from firstsight.tools.datasets.classes import read_classes
 from firstsight.tools.datasets.clouds import find_cloud_classes, load_cloud, read_cloud_classes
+from firstsight.tools.datasets.folders import open_views
 
 COUNT = 24
 POINTS_M = (np.random.default_rng(0).random((COUNT, 3)) / 5 + [0, 0, 4]).astype(np.float32)
@@ -356,14 +357,14 @@ def test_washington_crops_as_photos_and_as_clouds(tmp_path):
 def test_learn_takes_the_washington_layout(firstsight, home, tmp_path):
     root, rng = tmp_path / "set", np.random.default_rng(0)
     mask = np.pad(np.ones((20, 30), bool), 10)
-    for view in "apple/1/a", "apple/1/b", "apple/1/c", "apple/2/a", "glass/1/a":
+    for view in *(f"apple/apple_{own}" for own in ("1/a", "1/b", "1/c", "2/a")), "glass/glass_1/a":
         (root / view).parent.mkdir(parents=True, exist_ok=True)
         depth_mm = rng.integers(700, 710, mask.shape, np.uint16) * ("apple" in view)
         color_rgb = rng.integers(256, size=(*mask.shape, 3), dtype=np.uint8)
         for ending, plane in {"crop": color_rgb, "maskcrop": mask, "depthcrop": depth_mm}.items():
             Image.fromarray(plane).save(root / f"{view}_{ending}.png")
         (root / f"{view}_loc.txt").write_text("307,202\n")
-    write_files(root, ["apple/2/a.pcd", "apple/notes/a.txt", "comb/1/a.pcd"])
+    write_files(root, ["apple/apple_2/a.pcd", "apple/notes/a.txt", "comb/comb_1/a.pcd"])
     learned = firstsight.json("learn", "--classes", root, "--every", 2)
     assert {each["name"]: each["shown"] for each in learned} == {
         "apple": {"photo": 3, "cloud": 3},
@@ -373,6 +374,21 @@ def test_learn_takes_the_washington_layout(firstsight, home, tmp_path):
     (view,) = Memory(home / "memory.db").evidence("glass").views
     expected = read_classes(root)["glass"].train[0].crop()
     assert (Crop.from_webp(view.crop_webp).mask == expected.mask).all()
+
+    folder = root / "apple/apple_1"
+    lines = firstsight.json("recognize", folder, folder / "a_crop.png")
+    assert [line["frame"] for line in lines] == ["a_crop", "b_crop", "c_crop", *"abc", "a_crop"]
+    assert lines[0]["objects"] == lines[-1]["objects"]
+    assert lines[3]["objects"][0]["label"] == "apple"
+    (photos,) = open_views(str(folder / "a_crop.png"), None)
+    assert (next(photos.photos()).mask == mask).all()
+
+
+@pytest.mark.parametrize("files", ["train/cup/a.png train/can/a.pcd", "cup/masks/a.png"])
+def test_learn_takes_no_other_sub_folders_for_instances(tmp_path, files):
+    write_files(tmp_path, files.split())
+    with pytest.raises(FirstsightError, match="holds no frames"):
+        learn._opened(learn._wanted(None, [], tmp_path), None, 1)
 
 
 def test_learn_names_the_restaurant_s_classes_and_refuses_too_many_clouds(tmp_path, monkeypatch):

@@ -43,21 +43,22 @@ def recognize(
     as_json: JsonFlag = False,
 ) -> None:
     """Name every object in each frame or file, or say unknown."""
-    from firstsight.runtime.capture.sources import Clouds, Recording, open_source
+    from firstsight.runtime.capture.sources import Clouds, Recording
     from firstsight.runtime.heap import keep_freed_memory
     from firstsight.runtime.library import Firstsight
 
     from ..annotation import Album
+    from ..datasets.folders import open_views
 
     check_limits(frames, seconds)
     keep_freed_memory()
-    opened = [open_source(source, unit=unit) for source in sources]
-    are_clouds = [isinstance(source, Clouds) for source in opened]
+    opened = [(text, source) for text in sources for source in open_views(text, unit)]
+    are_clouds = [isinstance(source, Clouds) for _, source in opened]
     sight = Firstsight(
         model=model,
         method=method,
         cloud_model=cloud_model or (model if all(are_clouds) else None),
-        spared_cores=any(isinstance(source, Recording) and not source.live for source in opened),
+        spared_cores=any(isinstance(own, Recording) and not own.live for _, own in opened),
         find_segments=segmenter(masks),
     )
     for is_cloud in set(are_clouds):  # before any answer, and before a camera is started
@@ -71,7 +72,7 @@ def recognize(
             "no object was learned from clouds, so each is unknown; see: firstsight learn --clouds"
         )
     album = None if annotate is None else Album(annotate)
-    for text, source in zip(sources, opened, strict=True):
+    for text, source in opened:
         if isinstance(source, Recording):
             with (
                 filming(source, "Recognising", frames, seconds, quiet=True) as stream,
