@@ -286,6 +286,26 @@ def test_a_class_of_one_cloud_holds_its_own_beside_one_of_thirty():
     assert [fusion.rank(row, 1)[0][0] for row in features[31:]] == [1] * 50
 
 
+def test_a_large_class_does_not_hide_its_look_alike():
+    rng = np.random.default_rng(0)
+    centres = 3 + 0.8 * rng.normal(size=(2, 256))
+    stored = unit_rows(centres[:, None] + rng.normal(size=(2, 120, 256)))
+    asked = unit_rows(centres[0] + rng.normal(size=(20, 256)))
+    scores = []
+    for count in 30, 120:
+        fusion = Fusion(np.vstack(stored[:, :count]), np.repeat([0, 1], count), [256])
+        scores.append(np.mean([fusion.rank(row, 1)[0][1] for row in asked]))
+    assert THRESHOLD < scores[1] < scores[0] + 0.1
+
+
+def test_a_cloud_that_two_classes_fit_alike_gets_neither_name():
+    one, other, side = np.eye(3)
+    stored = unit_rows([side + 0.3 * one, side + 0.3 * other])
+    fusion = Fusion(stored, np.arange(2), [3])
+    assert fusion.rank(unit_rows(stored.sum(axis=0)), 1)[0][1] < THRESHOLD
+    assert fusion.rank(stored[1], 1)[0] == (1, pytest.approx(1, abs=0.01))
+
+
 def test_another_describer_reads_the_same_memory(describers, memory):
     CloudRecognizer(describers["good"], memory).teach("egg", [shell(EGG, RED)])
     assert CloudRecognizer(describers["fused"], memory).ask(shell(EGG, RED, 1)).label == "egg"

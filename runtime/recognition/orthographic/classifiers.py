@@ -14,7 +14,7 @@ from .recipes import Recipe
 THRESHOLD = 0.5
 _SLOPE = 5.0
 _SAMPLE, _SAMPLE_A_CLASS = 384, 8
-_NEIGHBOURS, _RIDGE = 96, 0.01
+_NEIGHBOURS, _NEIGHBOURS_A_CLASS, _RIDGE = 96, 8, 0.01
 # Of shape, colours and the picture.
 _USUAL_WEIGHTS, _USUAL_GAPS = np.array([10.0, 10.0, 5.0]), (0.15, 0.3, 0.5)
 # From `Fusion._weigh`'s evidence to log odds: a logistic regression on simulated objects,
@@ -118,7 +118,7 @@ class Fusion(Classifier):
 
     def _weigh(self, gaps: Array, rows: Array, weights: Array) -> tuple[int, float]:
         """The likeliest class among the nearest of `rows`, and its odds."""
-        near = np.sort(rows[(weights @ gaps[:, rows]).argsort(kind="stable")[:_NEIGHBOURS]])
+        near = self._nearest(rows, weights @ gaps[:, rows])
         present = np.unique(self._labels[near])
         members, counts = self._labels[near, None] == present, self._counts[present]
         tables, gaps = self._among(near, len(weights)).astype(float), gaps[:, near]
@@ -127,14 +127,23 @@ class Fusion(Classifier):
         # The mean of few clouds is itself astray, which must not count against their class.
         best = (ratios / (1 + 1 / counts)).argmin()
         apart = np.tensordot(weights, among_means, 1) + np.eye(len(present))
-        evidence = (
-            np.log(ratios[best]),
-            weights @ _shares(tables, gaps) @ members[:, best],
-            np.log(counts[best].clip(3, 30)),  # the more clouds, the nearer the next one lies
+        evidence = np.broadcast_arrays(
+            np.log(ratios),
+            _shares(tables, gaps, weights) @ members,
+            np.log(counts.clip(3, 30)),  # the more clouds, the nearer the next one lies
             np.log(min(len(self._counts), 20)),  # the more classes, the less support each gets
             np.log(apart.min(axis=1).clip(0.01, 1)).mean(),  # look-alikes have near strangers too
         )
-        return int(present[best]), float(np.exp(_BIAS + _RULE @ evidence))
+        odds = np.exp(_BIAS + _RULE @ np.array(evidence))
+        # A name is wrong if the cloud is a stranger's, but also if it is a rival's.
+        return int(present[best]), float(odds[best] / (1 + np.delete(odds, best).sum()))
+
+    def _nearest(self, rows: Array, gaps: Array) -> Array:
+        """Only a few of each class. A large one would crowd out its rivals, and seem alone."""
+        order = np.lexsort((gaps, labels := self._labels[rows]))
+        places = np.arange(len(rows)) - np.searchsorted(labels, labels)
+        order = order[places < _NEIGHBOURS_A_CLASS]
+        return np.sort(rows[order[gaps[order].argsort(kind="stable")[:_NEIGHBOURS]]])
 
     def _among(self, rows: Array, blocks: int) -> Array:
         """A table for each of the first blocks."""
@@ -149,11 +158,17 @@ def classifier(
     return Neighbours(features, labels, recipe.distance, recipe.k)
 
 
-def _shares(tables: Array, gaps: Array) -> Array:
-    """How much of a cloud each stored one explains, block by block, by kernel ridge regression.
-    Unlike a vote, it discounts what all classes share, and a cloud that is near to all."""
-    kernels = np.exp(-tables / 2) + _RIDGE * np.eye(gaps.shape[1])
-    return np.asarray(np.linalg.solve(kernels, np.exp(-gaps[..., None] / 2))[..., 0])
+def _shares(tables: Array, gaps: Array, weights: Array) -> Array:
+    """How much of a cloud each stored one explains, by kernel ridge regression. Unlike a vote, it
+    discounts what all classes share, and a cloud that is near to all.
+
+    Half comes from each block alone, since a few clouds show few pairings of shape and colour. Half
+    comes from all at once, since with many clouds other classes have that shape or colour too.
+    """
+    mixes = np.vstack([np.eye(len(weights)), weights])
+    kernels = np.exp(-np.tensordot(mixes, tables, 1) / 2) + _RIDGE * np.eye(gaps.shape[1])
+    shares = np.linalg.solve(kernels, np.exp(-(mixes @ gaps)[..., None] / 2))[..., 0]
+    return np.asarray(np.append(weights, 1) / 2 @ shares)
 
 
 def _across_views(tables: Array, gaps: Array, members: Array) -> tuple[Array, Array]:
