@@ -167,9 +167,13 @@ def _profile(known: Known, index: int) -> _Profile:
     rows = np.array(known.rows(index))
     rows = rows[:: -(-len(rows) // _MAX_PROFILED_VIEWS)]
     vectors, trials, is_rendered = known.vectors(rows), [], True
-    for place in np.unique(np.linspace(0, len(rows) - 1, _OWN_TRIALS).astype(int)):
+    others_of = {}
+    for place in np.linspace(0, len(rows) - 1, _OWN_TRIALS).astype(int).tolist():
         cosines = vectors @ vectors[place]
-        others = np.argsort(-cosines)[np.count_nonzero(cosines > _COPY_COSINE) :]
+        others_of[place] = np.argsort(-cosines)[np.count_nonzero(cosines > _COPY_COSINE) :]
+    wanted = [np.array([*others_of]), *(others[:_MATCHED_VIEWS] for others in others_of.values())]
+    known.views(rows[np.unique(np.concatenate(wanted))])  # one read, not two for each trial
+    for place, others in others_of.items():
         left_out, views = known.view(rows[place]), known.views(rows[others[:_MATCHED_VIEWS]])
         is_rendered &= left_out is None or left_out.is_rendered
         if left_out and views:
