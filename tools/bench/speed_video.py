@@ -12,6 +12,7 @@ from firstsight.runtime.capture.folder import open_folder, pairs_in, write_folde
 from firstsight.runtime.errors import FirstsightError
 from firstsight.runtime.frames import Intrinsics
 from firstsight.runtime.recognition.encoder import Encoder
+from firstsight.runtime.rendering.presets import RenderSettings
 
 from ..simulation.camera import VGA, SimulatedCamera
 from .processes import cost_of
@@ -26,7 +27,6 @@ def measure(
     encoder: Encoder,
     own_videos: Sequence[Path] = (),
     frames: int = 300,
-    views: int = 120,
     cameras: Sequence[Intrinsics] = (VGA, HD),
 ) -> Iterator[dict[str, Any]]:
     """Five objects are known and one is not. Half way, a cut puts each in another's place."""
@@ -36,7 +36,7 @@ def measure(
     known, path = dict([*tables[0].items()][:-1]), walk_round(frames)
     with tempfile.TemporaryDirectory(prefix="firstsight-speed-") as scratch:
         home, pack = Path(scratch) / "home", encoder.pack.folder
-        teach(home, encoder, known, views)
+        teach(home, encoder, known, RenderSettings().count)
         for camera in cameras:
             size, simulated = f"{camera.width}x{camera.height}", SimulatedCamera(camera)
             shots = map(simulated.shoot, ([*table.values()] for table in tables), path)

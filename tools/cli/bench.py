@@ -115,7 +115,7 @@ def _timed(
     elif part == "rendering":
         yield speed_learning.rendering(mesh or generate_object(1), 10 if quick else 450)
     elif part == "video":
-        yield from speed_video.measure(encoder, videos, *((12, 16, [VGA]) if quick else ()))
+        yield from speed_video.measure(encoder, videos, *((12, [VGA]) if quick else ()))
     elif part == "ranking":
         length = encoder.pack.manifest.feature_length
         yield from speed_ranker.races((20,) if quick else (100, 1000), length=length)
