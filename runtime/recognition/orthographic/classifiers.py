@@ -126,13 +126,15 @@ class Fusion(Classifier):
         ratios = (weights / self._own[: len(weights)]) @ to_means.clip(min=1e-3)
         # The mean of few clouds is itself astray, which must not count against their class.
         best = (ratios / (1 + 1 / counts)).argmin()
-        apart = np.tensordot(weights, among_means, 1) + np.eye(len(present))
+        apart = (np.tensordot(weights, among_means, 1) + np.eye(len(present))).min(axis=1)
+        # One object under two names must not make strangers of all the others.
+        usually_apart = np.log(apart.clip(0.1, 1)).mean()
         evidence = np.broadcast_arrays(
             np.log(ratios),
             _shares(tables, gaps, weights) @ members,
             np.log(counts.clip(3, 30)),  # the more clouds, the nearer the next one lies
             np.log(min(len(self._counts), 20)),  # the more classes, the less support each gets
-            np.log(apart.min(axis=1).clip(0.01, 1)).mean(),  # look-alikes have near strangers too
+            np.log(apart.clip(0.01)).clip(max=usually_apart),  # look-alikes have near strangers too
         )
         odds = np.exp(_BIAS + _RULE @ np.array(evidence))
         # A name is wrong if the cloud is a stranger's, but also if it is a rival's.
