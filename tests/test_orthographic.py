@@ -214,6 +214,17 @@ def test_teach_ask_and_correct(describers, memory, method):
     assert recognizer.ask(moved(stranger, 5)).label == "lens"
 
 
+def test_a_correction_undoes_a_wrong_label(describers, memory):
+    recognizer = CloudRecognizer(describers["histograms"], memory)
+    recognizer.teach("egg", [shell(EGG, RED, seed) for seed in range(3)])
+    recognizer.teach("bar", [shell(BAR, BLUE, seed) for seed in range(3)])
+    slip = shell(EGG, RED, 9)
+    for wrong in "gge", "bar":
+        assert recognizer.correct(wrong, [slip]) == recognizer.correct("egg", [slip]) == 1
+        assert {each.name: each.views for each in memory.entries()} == {"bar": 3, "egg": 4}
+        assert recognizer.ask(slip).label == "egg" and recognizer.correct("egg", [slip]) == 0
+
+
 def test_shape_or_colour_decides_as_the_memory_shows(describers, tmp_path):
     by_shape = CloudRecognizer(describers["fused"], Memory(tmp_path / "shape.db"))
     by_color = CloudRecognizer(describers["fused"], Memory(tmp_path / "color.db"))
@@ -347,6 +358,16 @@ def test_settings(tmp_path):
     ):
         with pytest.raises(FirstsightError, match=cause):
             recipe(text)
+
+
+def test_one_object_under_two_names_leaves_the_others_known():
+    rng = np.random.default_rng(0)
+    views = unit_rows(rng.normal(size=(3, 1, 256)) + 3 + 0.9 * rng.normal(size=(3, 23, 256)))
+    named = []
+    for classes in [0, 1, 2], [0, 1, 2, 2]:
+        fusion = Fusion(np.vstack(views[classes, :3]), np.arange(3 * len(classes)) // 3, [256])
+        named.append(sum(fusion.rank(row, 1)[0][1] >= THRESHOLD for row in views[0, 3:]))
+    assert named == [20, 20]
 
 
 def test_the_commands(firstsight, tmp_path, home):

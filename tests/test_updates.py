@@ -94,6 +94,7 @@ def test_a_rolled_back_version_stays_away_and_the_highest_never_falls(fleet):
     robot.trust(publisher)
     assert robot.pull(publisher)["state"] == "held_back"
     assert robot.pull(publisher, again=True)["version"] == 2
+    assert robot.status()["rolled_back"] is None
     robot.rollback()
     publisher.publish()
     assert robot.pull(publisher)["version"] == 3
@@ -187,6 +188,45 @@ def test_a_name_clash_joins_both_and_loses_neither(fleet):
     robot.memory.merge("carton", "box")
     robot.rollback()
     assert robot.labels("box", "crate") == ["box", None]
+
+
+@pytest.mark.parametrize("ending", ["merge", "forget"])
+def test_the_robots_own_object_under_another_name_does_not_compete(fleet, firstsight, ending):
+    publisher, robot = fleet
+    robot.learn("can")
+    publisher.learn("a tin", "can", views=[0, 1, 2, 99])
+    publisher.publish()
+    assert robot.pull(publisher)["copies"] == {"a tin": "can"}
+    assert robot.labels("can", "mug") == ["can", "mug"]
+    with robot.here():
+        assert "a tin (here: can)" in firstsight.run("ota", "status").stdout
+        assert "memory merge can 'a tin'" in firstsight.run("ota", "pull").stderr
+    robot.memory.merge("can", "box")
+    assert (robot.labels("can"), robot.status()["copies"]) == (["box"], {"a tin": "box"})
+
+    if ending == "merge":
+        robot.memory.merge("box", "a tin")
+    else:
+        robot.memory.forget("box")
+    assert (robot.labels("can"), robot.status()["copies"]) == (["a tin"], {})
+
+
+def test_the_robots_word_on_a_cloud_goes_before_the_updates(fleet):
+    publisher, robot = fleet
+    describer = Describer(CloudSettings("geometry").recipe)
+    shapes = np.random.default_rng(0).random((4, 200, 3), np.float32) / 10
+    first, *others = views = [describer.view(kept(Cloud("", own))) for own in shapes]
+    publisher.memory.add_all([Addition("cup", views)])
+    publisher.publish()
+    robot.pull(publisher, Host(config=Config(clouds=CloudSettings("geometry"))))
+    assert robot.memory.relabel("bowl", [first]) == 1
+    index = clouds.cloud_index(robot.memory.path)
+    assert index == {"bowl": [first.digest], "cup": [each.digest for each in others]}
+
+    robot.memory.relabel("bowl", others[:2])
+    publisher.publish()
+    assert robot.pull(publisher)["copies"] == {"cup": "bowl"}
+    assert [*clouds.cloud_index(robot.memory.path)] == ["bowl"]
 
 
 def test_an_updates_object_is_added_to_but_never_changed(fleet):

@@ -15,6 +15,10 @@ from .records import CloudView
 
 _COLUMNS = "content, describer_id, features, sha256, features_crc32"
 _IS_KNOWN = "EXISTS (SELECT 1 FROM known WHERE known.id = clouds.object_id)"
+_LOCAL_OWNERS = (
+    "SELECT objects.id, objects.name FROM clouds AS own JOIN objects ON objects.id = own.object_id "
+    "WHERE objects.origin = 'local'"
+)
 
 
 def add_cloud(db: Connection, object_id: int, view: CloudView) -> bool:
@@ -32,12 +36,21 @@ def clouds_of(db: Connection, object_id: int) -> Iterator[CloudView | None]:
     return map(_checked, db.execute(find, (object_id,)))
 
 
+def local_owners(db: Connection, digest: bytes) -> dict[int, str]:
+    return dict(db.execute(f"{_LOCAL_OWNERS} AND own.sha256 = ?", (digest,)))
+
+
 def cloud_index(path: Path) -> dict[str, list[bytes]]:
-    """Each name's digests, in the order of storing."""
+    """Each name's digests, in the order of storing.
+
+    A cloud that the robot holds itself counts only under the robot's name for it.
+    """
     index: dict[str, list[bytes]] = {}
     with reading(path) as db:
         for name, digest in db.execute(
-            "SELECT name, sha256 FROM known JOIN clouds ON known.id = object_id "
+            "SELECT name, sha256 FROM answering JOIN clouds ON answering.id = object_id "
+            "WHERE origin = 'local' "
+            f"OR NOT EXISTS ({_LOCAL_OWNERS} AND own.sha256 = clouds.sha256) "
             "GROUP BY name, sha256 ORDER BY name, min(clouds.id)"
         ):
             if not (isinstance(name, str) and isinstance(digest, bytes)):

@@ -16,6 +16,7 @@ from pathlib import Path
 
 from . import rows
 from .clouds import add_cloud
+from .copies import find_originals
 from .database import Connection, changing, damaged, reading, writing
 from .records import CloudView, View
 
@@ -123,6 +124,7 @@ def push(path: Path, release: Installed, named: Mapping[str, str], base: Install
     from .reencoding import put_in_place
 
     held = held_objects(path)
+    originals = find_originals(path, (held[each] for each in named.values() if each in held))
     with changing(path) as db:
         if not put_in_place(db, path, release.encoder_id):
             return False
@@ -132,8 +134,13 @@ def push(path: Path, release: Installed, named: Mapping[str, str], base: Install
         db.execute("DELETE FROM releases WHERE content_id = ?", (release.content_id,))  # a repair
         release_id = _insert(db, release)
         added = db.executemany(
-            "INSERT INTO release_objects SELECT ?, ?, id FROM objects WHERE id = ? AND name = ?",
-            [(release_id, name, held.get(each), each) for name, each in named.items()],
+            "INSERT INTO release_objects SELECT ?, ?, id, "
+            "(SELECT id FROM objects WHERE id = ? AND origin = 'local') "
+            "FROM objects WHERE id = ? AND name = ?",
+            [
+                (release_id, name, originals.get(held.get(each, 0)), held.get(each), each)
+                for name, each in named.items()
+            ],
         )
         if added.rowcount != len(named):
             raise damaged(path, "it was replaced while an update was being installed")

@@ -179,6 +179,17 @@ def drop(db: Connection, object_id: int) -> None:
     drop_unused_encoder(db)
 
 
+def take_back(db: Connection, path: Path, object_id: int, digests: Sequence[bytes]) -> int:
+    """Returns how many views are left. The object goes with its last one."""
+    keys = [(object_id, digest) for digest in digests]
+    crops = db.executemany("DELETE FROM views WHERE object_id = ? AND crop_sha256 = ?", keys)
+    clouds = db.executemany("DELETE FROM clouds WHERE object_id = ? AND sha256 = ?", keys)
+    left = count_in(db, path, object_id, -crops.rowcount, 0, -clouds.rowcount)
+    if not left:
+        drop(db, object_id)
+    return left
+
+
 def drop_unused_encoder(db: Connection) -> None:
     db.execute("DELETE FROM encoder WHERE NOT EXISTS (SELECT 1 FROM known WHERE view_count)")
 

@@ -118,9 +118,11 @@ STEPS = {
             release_id INTEGER NOT NULL REFERENCES releases ON DELETE CASCADE,
             name TEXT NOT NULL,
             object_id INTEGER NOT NULL REFERENCES objects,
+            original_id INTEGER REFERENCES objects ON DELETE SET NULL, -- see copies.py
             PRIMARY KEY (release_id, name)
         ) WITHOUT ROWID;
         CREATE INDEX releases_by_object ON release_objects (object_id);
+        CREATE INDEX releases_by_original ON release_objects (original_id);
         -- What the robot knows. A name can have a row of each origin.
         CREATE VIEW known AS
             SELECT id, name, origin, view_count, mesh_count, cloud_count, summary_key,
@@ -131,5 +133,12 @@ STEPS = {
                 summary_key, 0, 0
             FROM release_objects JOIN objects ON id = object_id
             WHERE release_id = (SELECT max(id) FROM releases);
+        CREATE VIEW copies AS
+            SELECT copy.name, own.name AS own_name
+            FROM release_objects AS copy JOIN objects AS own ON own.id = original_id
+            WHERE release_id = (SELECT max(id) FROM releases) AND own.name != copy.name;
+        -- What it answers by.
+        CREATE VIEW answering AS
+            SELECT * FROM known WHERE origin != 'update' OR name NOT IN (SELECT name FROM copies);
     """,
 }

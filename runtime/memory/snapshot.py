@@ -42,7 +42,7 @@ class Snapshot:
         with reading(path) as db:
             self.length = feature_length(db, path, encoder_id)
             rows = db.execute(
-                "SELECT name, id, CAST(summary_key AS BLOB) FROM known "
+                "SELECT name, id, CAST(summary_key AS BLOB) FROM answering "
                 "WHERE view_count OR NOT cloud_count ORDER BY name, origin"
             )
             for name, group in groupby(rows, itemgetter(0)):

@@ -14,7 +14,7 @@ from typing import get_args
 
 from ..errors import FirstsightError
 from . import rows
-from .clouds import clouds_of
+from .clouds import clouds_of, local_owners
 from .database import changing, counters, damaged, format_of, reading, rewrite
 from .names import check_name
 from .records import Addition, CloudView, Entry, Evidence, Origin, View
@@ -37,9 +37,9 @@ _RENAME = "UPDATE objects SET name = ?, is_provisional = 0 WHERE id = ?"
 class Memory:
     """Every method is one transaction. Nothing is held between them, so threads may share it."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        format_of(path)  # refuses an unusable file before the caller starts any long work
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        format_of(self.path)  # refuses an unusable file before the caller starts any long work
 
     def add(
         self, name: str, views: Sequence[View], *, encoder_id: str, meshes: Sequence[bytes] = ()
@@ -180,6 +180,8 @@ class Memory:
                 db.execute(move.format(table), (target, source)).rowcount
                 for table in ("views", "meshes", "clouds")
             ]
+            follow = "UPDATE release_objects SET original_id = ? WHERE original_id = ?"
+            db.execute(follow, (target, source))
             db.execute("DELETE FROM objects WHERE id = ?", (source,))  # with what both held
             return rows.count_in(db, self.path, target, *moved)
 
@@ -199,13 +201,19 @@ class Memory:
         The object goes with its last view.
         """
         with changing(self.path) as db:
-            object_id = rows.id_of(db, name)
-            keys = [(object_id, digest) for digest in digests]
-            crops = db.executemany(
-                "DELETE FROM views WHERE object_id = ? AND crop_sha256 = ?", keys
-            )
-            clouds = db.executemany("DELETE FROM clouds WHERE object_id = ? AND sha256 = ?", keys)
-            left = rows.count_in(db, self.path, object_id, -crops.rowcount, 0, -clouds.rowcount)
-            if not left:
-                rows.drop(db, object_id)
-            return left
+            return rows.take_back(db, self.path, rows.id_of(db, name), digests)
+
+    def relabel(self, name: str, views: Sequence[CloudView]) -> int:
+        """Give these clouds to one object, and take them from the robot's others.
+
+        Returns how many that changes.
+        """
+        name, changed = check_name(name), 0
+        with changing(self.path) as db:
+            for view in views:
+                owners = local_owners(db, view.digest)
+                changed += [*owners.values()] != [name]
+                rows.add_to_object(db, self.path, Addition(name, [view]))
+                for object_id in (key for key, own in owners.items() if own != name):
+                    rows.take_back(db, self.path, object_id, [view.digest])
+            return changed

@@ -78,12 +78,19 @@ class CloudSense:
         return {"answers": answers}
 
     def store(self, request: ask.Teach | ask.Correct) -> Json:
-        """A correction stores only those that get another answer now."""
+        """A correction stores only those that need it."""
         name = check_name(request.name)
         clouds = open_cloud_sources(request.sources, request.unit, MAX_FILES)
         views = [*map(self.view, clouds.clouds())]
         if isinstance(request, ask.Correct):
-            views = [view for view in views if self.label_of(view) != name]
-        if views:
+            wrong = [view for view in views if self._is_wrong(name, view)]
+            stored = self._memory.relabel(name, wrong) if wrong else 0
+        else:
             self._memory.add_all([Addition(name, views)])
-        return {"name": name, "asked": len(clouds.paths), "stored": len(views)}
+            stored = len(views)
+        return {"name": name, "asked": len(clouds.paths), "stored": stored}
+
+    def _is_wrong(self, name: str, view: CloudView) -> bool:
+        with self._lock:
+            self.recognizer.refresh()
+            return self.recognizer.is_wrong(name, view)

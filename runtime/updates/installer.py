@@ -121,7 +121,7 @@ def _note_failure(error: Exception) -> None:
 
 
 def _standing() -> Outcome:
-    keys = "version", "previous", "highest", "objects", "clashes", "pack"
+    keys = "version", "previous", "highest", "objects", "clashes", "copies", "pack"
     return {"state": None, **{key: value for key, value in status().items() if key in keys}}
 
 
@@ -179,9 +179,7 @@ def _install(
     reencoded = switching.switch_to(host, new, named, pack)
     switching.confirm(host, {name for name, key in named.items() if before.get(name) != key})
     with suppress(OSError):
-        state = load_state()
-        undone = [version for version in state.undone if version != release.version]
-        change_state(rolled_back=min(state.rolled_back, release.version - 1), undone=undone)
+        change_state(undone=[each for each in load_state().undone if each != release.version])
         downloads.sweep(set())
     return {"state": "installed", **_changes(before, named), "reencoded": reencoded}
 

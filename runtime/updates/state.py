@@ -14,6 +14,7 @@ import msgspec
 from ..errors import FirstsightError
 from ..files import is_disk_full, lock_within, make_closed, opened, staged
 from ..link.messages import Refused
+from ..memory.copies import silent_copies
 from ..memory.releases import installed_releases
 from ..memory.store import Memory
 from ..paths import home_dir, memory_path
@@ -25,13 +26,17 @@ _SPARE_BYTES = 16 * 2**20
 
 class State(msgspec.Struct):
     highest: int = 0  # of all versions seen
-    rolled_back: int = 0  # no version up to this one is installed unasked
-    undone: list[int] = []  # the very versions that were rolled back, which a backup may hold
+    undone: list[int] = []  # the versions that were rolled back, which a backup may hold
     signed_unix_s: int = 0  # of the newest release: no true clock shows an earlier time
     expires: str | None = None
     source: str | None = None  # of the last pull that succeeded
     checked: str | None = None
     problem: str | None = None
+
+    @property
+    def rolled_back(self) -> int:
+        """No version up to this one is installed unasked."""
+        return max(self.undone, default=0)
 
 
 def updates_dir() -> Path:
@@ -72,6 +77,7 @@ def status() -> dict[str, Any]:
         "rolled_back": state.rolled_back or None,
         "objects": sum(each.origin == "update" or each.update_views > 0 for each in entries),
         "clashes": [entry.name for entry in entries if entry.update_views],
+        "copies": silent_copies(memory_path()),
         "pack": folder.name if folder else None,
         **{key: getattr(state, key) for key in ("source", "checked", "expires", "problem")},
     }

@@ -94,9 +94,7 @@ def go_back(host: Host, even_to_nothing: bool = False) -> int:
         )
     target = _with_packs(previous or replace(current, version=0, content_id=""), current)
     # Noted first: a crash may hold back a version that stays in force, but never the reverse.
-    state = load_state()
-    undone = sorted({*state.undone, current.version})[-_KEPT_UNDONE:]
-    change_state(rolled_back=max(current.version, state.rolled_back), undone=undone)
+    change_state(undone=sorted({*load_state().undone, current.version})[-_KEPT_UNDONE:])
     _pop(host, target, current)
     return target.version
 

@@ -35,4 +35,4 @@ def correct(
     asked, stored = len(clouds.paths), recognizer.correct(name, clouds.clouds())
     value = {"name": name, "asked": asked, "stored": stored}
     text = f"stored {stored} of {counted(asked, 'cloud')} as {name}"
-    report(as_json, value, text + "; the rest were right" * (stored < asked))
+    report(as_json, value, text + "; the rest were right, or stored already" * (stored < asked))

@@ -1,5 +1,6 @@
 """firstsight ota, on a robot: trust a repository, pull from it, and go back."""
 
+import shlex
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -83,6 +84,11 @@ def _report_outcome(as_json: bool, outcome: dict[str, Any]) -> None:
             f"name clash: this robot and the update both have {', '.join(map(repr, clashes[:10]))}"
             f"{' and more' * (len(clashes) > 10)}; the views of both answer to the name"
         )
+    for name, own in [*outcome["copies"].items()][:10]:
+        note(
+            f"the update's {name!r} is this robot's {own!r}, which keeps its name; to take the "
+            f"update's, run: {shlex.join(['firstsight', 'memory', 'merge', own, name])}"
+        )
     report(as_json, outcome, in_words(outcome))
 
 
@@ -92,7 +98,9 @@ def status(as_json: JsonFlag = False) -> None:
     from firstsight.runtime.updates import state
 
     value = state.status()
-    shown = {**value, "clashes": ", ".join(value["clashes"]) or None}
+    copies = (f"{name} (here: {own})" for name, own in value["copies"].items())
+    lists = {"clashes": value["clashes"], "copies": copies}
+    shown = {**value, **{key: ", ".join(names) or None for key, names in lists.items()}}
     report(as_json, value, "\n".join(field_lines(shown)))
 
 

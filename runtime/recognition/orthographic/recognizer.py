@@ -43,13 +43,21 @@ class CloudRecognizer:
         return self.judge(self.describer.features(kept(cloud)))
 
     def correct(self, name: str, clouds: Iterable[Cloud]) -> int:
-        """Store those that do not get this name now, and return how many that is."""
+        """Store those that need it, under this name alone, and return how many that is."""
         name = check_name(name)
         self.refresh()
         views = (self.describer.view(kept(cloud)) for cloud in clouds)
-        if wrong := [view for view in views if self.judge(view.vector).label != name]:
-            self._memory.add_all([Addition(name, wrong)])
-        return len(wrong)
+        wrong = [view for view in views if self.is_wrong(name, view)]
+        return self._memory.relabel(name, wrong) if wrong else 0
+
+    def is_wrong(self, name: str, view: CloudView) -> bool:
+        """Whether it gets another answer, or is stored under another name."""
+        digest = view.digest
+        if digest in self._features and any(
+            digest in own for other, own in self._index.items() if other != name
+        ):
+            return True
+        return self.judge(view.vector).label != name
 
     def judge(self, features: Array) -> Answer:
         """For a cloud that is described already, by the memory as last refreshed."""

@@ -1,0 +1,44 @@
+"""An update's objects that are the robot's own under another name, as after a renamed offer.
+
+Two names for one object would compete, so the copy is silent until the names agree.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+
+from .database import reading
+
+_SAMPLE = 16  # in the order of their hashes, which is as good as at random
+_DIGESTS = {"views": "crop_sha256", "clouds": "sha256"}
+
+
+def find_originals(path: Path, object_ids: Iterable[int]) -> dict[int, int]:
+    """For each object of which a local one holds most views, that one's id."""
+    owners: dict[bytes, int] = {}
+    originals = {}
+    with reading(path) as db:
+        for table, digest in _DIGESTS.items():
+            local = "SELECT id FROM objects WHERE origin = 'local'"
+            owners.update(
+                db.execute(f"SELECT {digest}, object_id FROM {table} WHERE object_id IN ({local})")
+            )
+        for object_id in object_ids if owners else ():
+            held = Counter(
+                owners.get(row[0])
+                for table, digest in _DIGESTS.items()
+                for row in db.execute(
+                    f"SELECT {digest} FROM {table} WHERE object_id = ? ORDER BY 1 LIMIT {_SAMPLE}",
+                    (object_id,),
+                )
+            )
+            for owner, count in held.most_common(1):
+                if owner and 2 * count >= held.total():
+                    originals[object_id] = owner
+    return originals
+
+
+def silent_copies(path: Path) -> dict[str, str]:
+    """The robot's own name, by the update's."""
+    with reading(path) as db:
+        return dict(db.execute("SELECT name, own_name FROM copies ORDER BY name"))
