@@ -117,9 +117,9 @@ def profile_names() -> list[str]:
     return sorted(path.stem for path in PROFILES_DIR.glob("*.toml"))
 
 
-def load_config(path: Path | None = None, profiles: Sequence[str] = ()) -> Config:
+def load_config(path: str | Path | None = None, profiles: Sequence[str] = ()) -> Config:
     """The home's file may be absent. `profiles` go over those that the file names."""
-    file = path or config_path()
+    file = Path(path or config_path())
     own = _read(file) if path or file.exists() else {}
     names = [*_checked(own, file).profiles, *profiles]
     merged: dict[str, Any] = {}

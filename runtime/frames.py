@@ -1,5 +1,6 @@
 """What a camera delivers. The optical frame is x right, y down, z forward."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -26,6 +27,12 @@ class Intrinsics:
     def pinhole(self) -> tuple[float, float, float, float]:
         """The form that kernels take."""
         return float(self.fx), float(self.fy), float(self.cx), float(self.cy)
+
+    @property
+    def is_calibrated(self) -> bool:
+        # Under a tenth of the width, the field of view would pass 157 degrees.
+        in_pixels = all(self.width / 10 < focal < math.inf for focal in (self.fx, self.fy))
+        return in_pixels and math.isfinite(self.cx + self.cy)
 
     def window(self, left: int, top: int, width: int, height: int) -> "Intrinsics":
         return Intrinsics(width, height, self.fx, self.fy, self.cx - left, self.cy - top)
@@ -60,6 +67,11 @@ class Frame:
             raise FirstsightError(
                 f"the colour and depth of frame {self.name} are not both {size[1]}x{size[0]}",
                 "align depth to colour, and give that camera's intrinsics",
+            )
+        if not self.intrinsics.is_calibrated:
+            raise FirstsightError(
+                f"frame {self.name} has fx, fy, cx, cy of {self.intrinsics.pinhole}",
+                "calibrate the camera, and give them in pixels",
             )
         if self.color_rgb.dtype != np.uint8 or self.depth_m.dtype.kind != "f":
             raise FirstsightError(

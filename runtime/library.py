@@ -1,16 +1,17 @@
 """Firstsight for Python programs, and for the commands. docs/python.md shows its use."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from types import UnionType
 from typing import TypeVar
 
 from . import pipeline
 from .capture.ahead import ahead
-from .capture.sources import Clouds, Photos, Recording, Source, open_source
+from .capture.sources import Clouds, Photos, Recording, Source, open_views
 from .cloud import Cloud
 from .config import Config, load_config
 from .encoders import open_encoder
@@ -31,11 +32,18 @@ from .recognition.recognizer import Recognizer
 from .rendering.clouds import render_clouds
 from .scanning.model import Scan
 
-Other = TypeVar("Other")
+Given = TypeVar("Given")
 Shown = str | Path | Source | Photo | Cloud
 
 _FRAMES_AHEAD = 16  # segmented while an object is encoded
 _CROPS_AT_ONCE = 2
+_TO_RECOGNIZE = "give one path, Frame, Photo, Mesh or Cloud; watch() takes many frames"
+_TO_LEARN = (
+    "give each path, Photo, Mesh, Cloud or Scan as an argument of its own; "
+    "scan() makes a Scan of frames"
+)
+_TO_WATCH = "give an iterable of Frames; recognize() takes a path, or one Frame"
+_TO_SCAN = "give a recording's path, or an iterable of Frames"
 
 
 @dataclass(frozen=True)
@@ -79,22 +87,26 @@ class Firstsight:
         return CloudRecognizer(self.describer, self.memory)
 
     def recognize(self, shown: Shown | Frame) -> Iterator[Result]:
-        match source := _opened(shown):
+        for source in _opened(_expected(shown, Shown | Frame, _TO_RECOGNIZE)):
+            yield from self._results(source)
+
+    def _results(self, source: Source | Photo | Cloud | Frame) -> Iterator[Result]:
+        match source:
             case Recording():
                 with closing(source.frames()) as frames:
                     yield from self.watch(frames, source.live)
             case Photos():
                 for photo in source.photos():
-                    yield from self.recognize(photo)
+                    yield from self._results(photo)
             case Clouds():
                 for cloud in source.clouds():
-                    yield from self.recognize(cloud)
+                    yield from self._results(cloud)
             case Cloud():
                 yield Result(source.name, source, [Detection(self.clouds.ask(source))])
             case Frame():
                 objects = pipeline.recognize(self.pictures, source.checked(), self.find_segments)
                 yield Result(source.name, source, objects)
-            case _:
+            case Photo() | Mesh():
                 objects = pipeline.recognize(self.pictures, source)
                 yield Result("" if isinstance(source, Mesh) else source.name, source, objects)
 
@@ -103,7 +115,8 @@ class Firstsight:
 
         Unless `is_live`, frames are taken ahead of their answers, on another thread.
         """
-        recognizer, video = self.pictures, follow(map(Frame.checked, frames), self.find_segments)
+        frames = _checked(frames, _TO_WATCH)
+        recognizer, video = self.pictures, follow(frames, self.find_segments)
         with (
             ThreadPoolExecutor(_CROPS_AT_ONCE) as pool,
             closing(video if is_live else ahead(video, _FRAMES_AHEAD)) as steps,
@@ -113,7 +126,10 @@ class Firstsight:
 
     def learn(self, name: str, *shown: Shown | Scan, as_clouds: bool = False) -> int:
         """All of it or nothing. Returns the number of views that the object has now."""
-        name, sources = check_name(name), [_opened(each) for each in shown]
+        if not shown:
+            raise FirstsightError("a name and a source are needed", _TO_LEARN)
+        name, given = check_name(name), [_expected(each, Shown | Scan, _TO_LEARN) for each in shown]
+        sources = [source for each in given for source in _opened(each)]
         if all(isinstance(source, Cloud | Clouds) for source in sources):
             views = [view for source in sources for view in self.cloud_views(source)]
             return self.memory.add_all([Addition(name, views)])[0]
@@ -142,14 +158,24 @@ def scan(
     filmed: str | Path | Recording | Iterable[Frame], at_xy: tuple[int, int] | None = None
 ) -> Scan:
     """Of the object nearest the image's centre, or at that pixel of the first frame."""
-    source = _opened(filmed)
+    source = _opened(filmed)[0]
     if isinstance(source, Photos | Mesh | Clouds):
-        raise FirstsightError(f"{filmed} has no depth frames", "give a recording or frames")
+        raise FirstsightError(f"{filmed} has no depth frames", _TO_SCAN)
     if isinstance(source, Recording) and source.live:
         raise FirstsightError("a camera's frames never end", "give scan() some of its frames()")
     frames = source.frames() if isinstance(source, Recording) else source
-    return pipeline.scan(map(Frame.checked, frames), at_xy)
+    return pipeline.scan(_checked(frames, _TO_SCAN), at_xy)
 
 
-def _opened(shown: str | Path | Other) -> Source | Other:
-    return open_source(str(shown)) if isinstance(shown, str | Path) else shown
+def _opened(shown: str | Path | Given) -> Sequence[Source | Given]:
+    return open_views(str(shown)) if isinstance(shown, str | Path) else [shown]
+
+
+def _checked(frames: Iterable[Frame], fix: str) -> Iterator[Frame]:
+    return (_expected(frame, Frame, fix).checked() for frame in _expected(frames, Iterable, fix))
+
+
+def _expected(given: Given, kinds: type | UnionType, fix: str) -> Given:
+    if not isinstance(given, kinds):
+        raise FirstsightError(f"the type {type(given).__name__} is not accepted here", fix)
+    return given

@@ -7,17 +7,17 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from firstsight.runtime.capture.clouds import read_cloud
-from firstsight.runtime.capture.sources import Clouds, open_source
+from firstsight.runtime.capture.clouds import load_cloud, read_cloud
+from firstsight.runtime.capture.sources import Clouds, open_source, open_views
 from firstsight.runtime.crops import Crop
 from firstsight.runtime.errors import FirstsightError
+from firstsight.runtime.library import Firstsight
 from firstsight.runtime.memory.store import Memory
 from firstsight.tools.cli import learn
 from firstsight.tools.cli.common import open_mesh
 from firstsight.tools.cli.filming import open_recording
 from firstsight.tools.datasets.classes import read_classes
-from firstsight.tools.datasets.clouds import find_cloud_classes, load_cloud, read_cloud_classes
-from firstsight.tools.datasets.folders import open_views
+from firstsight.tools.datasets.clouds import find_cloud_classes, read_cloud_classes
 
 COUNT = 24
 POINTS_M = (np.random.default_rng(0).random((COUNT, 3)) / 5 + [0, 0, 4]).astype(np.float32)
@@ -382,6 +382,14 @@ def test_learn_takes_the_washington_layout(firstsight, home, tmp_path):
     assert lines[3]["objects"][0]["label"] == "apple"
     (photos,) = open_views(str(folder / "a_crop.png"), None)
     assert (next(photos.photos()).mask == mask).all()
+
+    sight = Firstsight(Memory(tmp_path / "other.db"))
+    assert sight.learn("apple", folder) == 6
+    stored = sight.memory.evidence("apple")
+    assert (len(stored.views), len(stored.clouds)) == (3, 3)
+    assert not any(Crop.from_webp(view.crop_webp).mask.all() for view in stored.views)
+    assert [each.name for each in sight.recognize(folder)] == [each["frame"] for each in lines[:6]]
+    assert firstsight.json("correct", "pear", folder)[0]["asked"] == 3
 
 
 @pytest.mark.parametrize("files", ["train/cup/a.png train/can/a.pcd", "cup/masks/a.png"])

@@ -9,7 +9,9 @@ import pytest
 from test_orthographic import LENS, RED, shell, write_pcd
 
 from firstsight.runtime.capture.folder import write_folder
+from firstsight.runtime.config import load_config
 from firstsight.runtime.errors import FirstsightError
+from firstsight.runtime.frames import Intrinsics
 from firstsight.runtime.library import Firstsight, scan
 from firstsight.tools.bench.running import QVGA
 from firstsight.tools.simulation.camera import SimulatedCamera, orbit, place
@@ -44,8 +46,31 @@ def test_frames_of_other_types_are_converted_or_refused():
         "metres": replace(frame, depth_m=(1000 * frame.depth_m).astype(np.uint16)),
         "320x240": replace(frame, depth_m=frame.depth_m[:100]),
         "uint8": replace(frame, color_rgb=frame.color_rgb / 255),
+        "calibrate": replace(frame, intrinsics=Intrinsics(320, 240, 0, 0, 0, 0)),
     }.items():
         with pytest.raises(FirstsightError, match=cause):
             next(sight.watch([wrong]))
         with pytest.raises(FirstsightError, match=cause):
             scan([wrong])
+
+
+def test_a_wrong_kind_of_input_is_told_what_is_accepted():
+    frame, sight = next(iter(filmed(2))), Firstsight()
+    for words, mistake in {
+        "list .* an argument of its own": lambda: sight.learn("a", ["a.png", "b.png"]),
+        "Frame .* makes a Scan": lambda: sight.learn("a", frame),
+        "a source": lambda: sight.learn("a"),
+        "ndarray .* one path": lambda: next(sight.recognize(frame.color_rgb)),
+        "str .* takes a path": lambda: next(sight.watch("folder")),
+        "Frame .* iterable": lambda: next(sight.watch(frame)),
+        "ndarray .* iterable": lambda: next(sight.watch([frame.color_rgb], is_live=False)),
+        "Frame .* recording": lambda: scan(frame),
+    }.items():
+        with pytest.raises(FirstsightError, match=words):
+            mistake()
+    assert not sight.memory.entries()
+
+
+def test_settings_are_read_from_a_path_given_as_text(tmp_path):
+    (tmp_path / "x.toml").write_text('camera.source = "film"')
+    assert load_config(str(tmp_path / "x.toml")).camera.source == str(tmp_path / "film")

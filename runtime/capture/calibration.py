@@ -1,7 +1,6 @@
 """intrinsic.json: Open3D's pinhole camera, and the depth unit."""
 
 import json
-import math
 import re
 from pathlib import Path
 from typing import Annotated
@@ -41,9 +40,8 @@ def read_calibration(path: Path) -> tuple[Intrinsics, float]:
         raise FirstsightError(
             f"intrinsic_matrix in {path} is row-major", f"write it column by column: {_MATRIX}"
         )
-    # Under a tenth of the width, the field of view would pass 157 degrees.
-    in_pixels = all(file.width / 10 < focal < math.inf for focal in (fx, fy))
-    if not (in_pixels and math.isfinite(cx + cy) and last == 1):
+    intrinsics = Intrinsics(file.width, file.height, fx, fy, cx, cy)
+    if not (intrinsics.is_calibrated and last == 1):
         raise FirstsightError(
             f"intrinsic_matrix in {path} is not a pinhole camera", f"write {_MATRIX}, in pixels"
         )
@@ -52,7 +50,7 @@ def read_calibration(path: Path) -> tuple[Intrinsics, float]:
             f"depth_scale in {path} is {file.depth_scale:g}",
             "give units per metre: 1000 for millimetres",
         )
-    return Intrinsics(file.width, file.height, fx, fy, cx, cy), file.depth_scale
+    return intrinsics, file.depth_scale
 
 
 def write_calibration(path: Path, intrinsics: Intrinsics, units_per_m: float) -> None:

@@ -13,7 +13,9 @@ from ..limits import MAX_CLOUD_BYTES, MAX_CLOUD_POINTS, MAX_CLOUD_SIDE_M
 from .cloud_colors import colors_of
 from .cloud_columns import read_columns
 from .cloud_headers import HEADER_BYTES, Header, parse_header, point_bytes
+from .listing import list_files
 from .meshes import METRES_PER_UNIT, check_unit, ply_faces
+from .washington import has_depth, is_crop, list_crops, washington_cloud
 
 CLOUD_ENDINGS = (".pcd", ".ply")
 
@@ -30,7 +32,7 @@ class Clouds:
     unit: str | None = None
 
     def clouds(self) -> Iterator[Cloud]:
-        return (read_cloud(path, self.unit) for path in self.paths)
+        return (load_cloud(path, self.unit) for path in self.paths)
 
 
 def is_cloud_file(path: Path) -> bool:
@@ -48,8 +50,19 @@ def open_clouds(paths: list[Path], unit: str | None = None) -> Clouds:
     return Clouds(paths, unit)
 
 
-def read_cloud(path: Path, unit: str | None = None) -> Cloud:
+def load_cloud(path: Path, unit: str | None = None) -> Cloud:
+    """A cloud file, or a Washington crop with its depth."""
+    return washington_cloud(path) if is_crop(path) else read_cloud(path, unit)
+
+
+def list_clouds(folder: Path) -> list[Path]:
+    files = list(filter(is_cloud_file, list_files(folder, CLOUD_ENDINGS)))
+    return files or list(filter(has_depth, list_crops(folder)))
+
+
+def read_cloud(path: str | Path, unit: str | None = None) -> Cloud:
     """`unit` is m, cm or mm; without it, the cloud's size must tell metres from millimetres."""
+    path = Path(path)
     check_unit(unit)
     _check_file(path)
     data = path.read_bytes()

@@ -55,8 +55,9 @@ def read_mesh(path: Path, unit: str | None = None) -> Mesh:
     return replace(mesh, vertices_m=mesh.vertices_m * np.float32(scale), scanned=scanned)
 
 
-def write_mesh(mesh: Mesh, path: Path) -> None:
+def write_mesh(mesh: Mesh, path: str | Path) -> None:
     """The ending picks the format. Only .glb keeps a texture, and .stl keeps no colour."""
+    path = Path(path)
     check_mesh_ending(path)
     ending = path.suffix.lower()
     data = mesh_to_ply(mesh) if ending == ".ply" else _export(mesh, ending)

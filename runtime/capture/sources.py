@@ -5,15 +5,25 @@ from pathlib import Path
 from ..errors import FirstsightError
 from ..mesh import Mesh
 from ..paths import is_camera
-from .clouds import CLOUD_ENDINGS, Clouds, is_cloud_file, open_clouds
+from .clouds import CLOUD_ENDINGS, Clouds, is_cloud_file, list_clouds, open_clouds
 from .folder import is_rgbd_folder, open_folder
 from .images import IMAGE_ENDINGS
 from .listing import list_files
 from .meshes import MESH_ENDINGS, read_mesh
 from .photos import Photos, open_photos
 from .recording import Mode, Recording
+from .washington import WashingtonPhotos, is_crop, is_washington_folder, list_crops
 
-__all__ = ["Clouds", "Mesh", "Photos", "Recording", "Source", "open_cloud_sources", "open_source"]
+__all__ = [
+    "Clouds",
+    "Mesh",
+    "Photos",
+    "Recording",
+    "Source",
+    "open_cloud_sources",
+    "open_source",
+    "open_views",
+]
 
 Source = Recording | Photos | Mesh | Clouds
 
@@ -39,16 +49,28 @@ def open_source(source: str, *, unit: str | None = None, mode: Mode | None = Non
     return _open_file(path, unit, mode or Mode())
 
 
+def open_views(source: str, unit: str | None = None) -> list[Source]:
+    """To learn or recognise. Washington's crops get their masks, and their folders give clouds."""
+    path = Path(source)
+    if is_crop(path) and path.is_file():
+        return [WashingtonPhotos(open_photos([path]).paths)]
+    if not (source and path.is_dir() and is_washington_folder(path)):
+        return [open_source(source, unit=unit)]
+    photos, clouds = WashingtonPhotos(list_crops(path)), list_clouds(path)
+    return [photos, Clouds(clouds, unit)] if clouds else [photos]
+
+
 def open_cloud_sources(sources: list[str], unit: str | None, limit: int | None = None) -> Clouds:
     """All of them as one. `limit` is on the number of files."""
     paths: list[Path] = []
     for source in sources:
-        opened = None if is_camera(source) else open_source(source, unit=unit)
-        if not isinstance(opened, Clouds):
+        opened = [] if is_camera(source) else open_views(source, unit)
+        own = [path for each in opened if isinstance(each, Clouds) for path in each.paths]
+        if not own:
             raise FirstsightError(
                 f"{source} is not a point cloud", "give .pcd or .ply files, or a folder of them"
             )
-        paths += opened.paths
+        paths += own
         if limit and len(paths) > limit:
             raise FirstsightError(f"these are over {limit} clouds", "give fewer at once")
     return Clouds(paths, unit)

@@ -139,9 +139,7 @@ def learn(
 
 
 def _opened(wanted: dict[str, list[str]], unit: str | None, every: int) -> _Opened:
-    from firstsight.runtime.capture.sources import Clouds, Photos
-
-    from ..datasets.folders import open_views
+    from firstsight.runtime.capture.sources import Clouds, Photos, open_views
 
     opened: _Opened = {name: [] for name in wanted}
     clouds = 0

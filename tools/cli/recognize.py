@@ -43,12 +43,11 @@ def recognize(
     as_json: JsonFlag = False,
 ) -> None:
     """Name every object in each frame or file, or say unknown."""
-    from firstsight.runtime.capture.sources import Clouds, Recording
+    from firstsight.runtime.capture.sources import Clouds, Recording, open_views
     from firstsight.runtime.heap import keep_freed_memory
     from firstsight.runtime.library import Firstsight
 
     from ..annotation import Album
-    from ..datasets.folders import open_views
 
     check_limits(frames, seconds)
     keep_freed_memory()

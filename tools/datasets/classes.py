@@ -9,11 +9,15 @@ import numpy as np
 from firstsight.runtime.capture.images import IMAGE_ENDINGS
 from firstsight.runtime.capture.listing import list_files, list_folders, natural_order
 from firstsight.runtime.capture.photos import read_photo
+from firstsight.runtime.capture.washington import (
+    is_crop,
+    is_depth_or_mask,
+    list_crops,
+    washington_photo,
+)
 from firstsight.runtime.crops import Crop, cut_out
 from firstsight.runtime.errors import FirstsightError
 from firstsight.runtime.frames import Array
-
-from .washington import is_crop, is_depth_or_mask, list_crops, washington_photo
 
 Half = Literal["all", "odd", "even"]
 _Value = TypeVar("_Value")

@@ -2,12 +2,9 @@
 
 from pathlib import Path
 
-from firstsight.runtime.capture.clouds import CLOUD_ENDINGS, is_cloud_file, read_cloud
-from firstsight.runtime.capture.listing import list_files, list_folders, natural_order
-from firstsight.runtime.cloud import Cloud
+from firstsight.runtime.capture.clouds import list_clouds
+from firstsight.runtime.capture.listing import list_folders, natural_order
 from firstsight.runtime.errors import FirstsightError
-
-from .washington import has_depth, is_crop, list_crops, washington_cloud
 
 
 def read_cloud_classes(folder: Path) -> dict[str, list[Path]]:
@@ -39,13 +36,3 @@ def class_folders(folder: Path) -> list[tuple[str, Path]]:
     if any((folder / "Category").glob("*_Category")):
         folder /= "Category"
     return [(own.name.removesuffix("_Category"), own) for own in list_folders(folder)]
-
-
-def load_cloud(path: Path, unit: str | None = None) -> Cloud:
-    """A cloud file, or a Washington crop with its depth."""
-    return washington_cloud(path) if is_crop(path) else read_cloud(path, unit)
-
-
-def list_clouds(folder: Path) -> list[Path]:
-    files = list(filter(is_cloud_file, list_files(folder, CLOUD_ENDINGS)))
-    return files or list(filter(has_depth, list_crops(folder)))

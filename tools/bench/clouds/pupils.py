@@ -6,6 +6,7 @@ It asks only about classes that it has taught, so the answer is the closest cand
 from collections.abc import Sequence
 from pathlib import Path
 
+from firstsight.runtime.capture.clouds import load_cloud
 from firstsight.runtime.memory.store import Memory
 from firstsight.runtime.recognition.encoder import Encoder
 from firstsight.runtime.recognition.orthographic.describer import Describer
@@ -15,7 +16,6 @@ from firstsight.runtime.recognition.views import stored_view
 
 from ...datasets.cache import described
 from ...datasets.classes import Picture
-from ...datasets.clouds import load_cloud
 
 
 class CloudPupil:

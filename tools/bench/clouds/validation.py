@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from scipy.stats import kruskal
 
+from firstsight.runtime.capture.clouds import load_cloud
 from firstsight.runtime.cloud import Cloud
 from firstsight.runtime.errors import FirstsightError
 from firstsight.runtime.frames import Array
@@ -22,7 +23,6 @@ from firstsight.runtime.recognition.orthographic.recipes import METHODS, Part, R
 from firstsight.runtime.recognition.voting import votes
 
 from ...datasets.cloud_cache import CachedDescriber
-from ...datasets.clouds import load_cloud
 from .folds import Split
 from .grids import views_of
 

@@ -3,22 +3,34 @@
 A view is NAME_crop.png, with NAME_depthcrop.png, NAME_maskcrop.png and NAME_loc.txt beside it.
 """
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-from firstsight.runtime.capture.images import opened_image
-from firstsight.runtime.capture.listing import list_files
-from firstsight.runtime.capture.photos import read_photo
-from firstsight.runtime.cloud import Cloud
-from firstsight.runtime.errors import FirstsightError
-from firstsight.runtime.frames import Array, Photo
-from firstsight.runtime.limits import MAX_FRAME_PIXELS
+from ..cloud import Cloud
+from ..errors import FirstsightError
+from ..frames import Array, Photo
+from ..limits import MAX_FRAME_PIXELS
+from .images import opened_image
+from .listing import list_files
+from .photos import Photos, read_photo
 
 _CROP, _DEPTH, _MASK, _CORNER = "_crop.png", "_depthcrop.png", "_maskcrop.png", "_loc.txt"
 # The set's own camera model. It counts pixels from 1.
 _FOCAL_PIXELS, _CENTRE_XY = 570.3, (320, 240)
 _UNPACK_AGAIN = "unpack the set again, or remove this view"
+
+
+class WashingtonPhotos(Photos):
+    def photos(self) -> Iterator[Photo]:
+        return map(washington_photo, self.paths)
+
+
+def is_washington_folder(folder: Path) -> bool:
+    """Crops alone may be anybody's photos."""
+    pictures = list_files(folder, (".png",))
+    return any(map(is_crop, pictures)) and any(map(is_depth_or_mask, pictures))
 
 
 def is_crop(path: Path) -> bool:
