@@ -230,6 +230,18 @@ def test_a_failed_download_is_one_line(firstsight, models, tmp_path):
     assert not models.exists()
 
 
+def test_the_advice_names_the_missing_pack(firstsight, folder, models):
+    def advice(choice):
+        with pytest.raises(FirstsightError) as refusal:
+            load_pack(choice)
+        return refusal.value.fix
+
+    assert advice("vgg16").startswith("run: firstsight models export vgg16, or on a robot")
+    firstsight.json("models", "import", folder)
+    assert advice("vgg16").endswith("run: firstsight models export vgg16")
+    assert advice("no/such/folder").endswith("run: firstsight models export")
+
+
 def test_import_list_and_choose(firstsight, folder, models):
     with pytest.raises(FirstsightError, match="run: firstsight models export"):
         load_pack(None)

@@ -208,15 +208,12 @@ def choose_pack(choice: str | None, folders: list[Path]) -> Pack:
         return read_pack(installed[name])
     if choice and Path(choice).is_dir():
         return read_pack(Path(choice))
+    export = "run: firstsight models export"
+    export += f" {name}" if name and Path(name).name == name else ""  # a path names no encoder
+    fix = f"{export}, or on a robot: firstsight models import FOLDER or ota pull"
     if installed:
-        raise FirstsightError(
-            f"there is no model pack {name!r} in {models_dir()}",
-            f"choose one with --model ({', '.join(installed)}), or run: firstsight models export",
-        )
-    raise FirstsightError(
-        f"there is no model pack {name!r} in {models_dir()}",
-        "run: firstsight models export, or on a robot: firstsight models import FOLDER or ota pull",
-    )
+        fix = f"choose one with --model ({', '.join(installed)}), or {export}"
+    raise FirstsightError(f"there is no model pack {name!r} in {models_dir()}", fix)
 
 
 def read_pack(folder: Path) -> Pack:

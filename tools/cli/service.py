@@ -4,10 +4,11 @@ import json
 import logging
 import os
 import re
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 import typer
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from firstsight.runtime.link.control_messages import Request
 
 _BASE64 = re.compile(r"[A-Za-z0-9+/]{256,}=*")
+_BOOLEANS = ("true", "false", "1", "0")
 
 app = typer.Typer()
 
@@ -79,7 +81,7 @@ def ctl(
     ],
     arguments: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[ARGS]", help="Its fields in order, or as --FIELD VALUE."),
+        typer.Argument(metavar="[ARGS]", help="Its fields in order, or as --FIELD [VALUE]."),
     ] = None,
     wait: Annotated[bool, typer.Option("--wait", help="Wait until the job is done.")] = False,
     output: Annotated[
@@ -120,14 +122,7 @@ def _request(command: str, words: list[str]) -> "Request":
 
     names = kind_of(command).__struct_fields__
     takes = f"{command} takes {', '.join(names) or 'no arguments'}"
-    fields: dict[str, Any] = {}
-    plain, rest = [], iter(words)
-    for word in rest:
-        if word.startswith("--"):
-            name, equals, value = word[2:].partition("=")
-            fields[name.replace("-", "_")] = value if equals else next(rest, None)
-        else:
-            plain.append(word)
+    fields, plain = _named_and_plain(kind_of(command), words)
     if "sources" in names and len(plain) > 1 and not (plain[0].isdigit() and len(plain) == 2):
         names = tuple(name for name in names if name != "track")  # teach NAME CLOUD...
     for name in (name for name in names if name not in fields):
@@ -149,6 +144,28 @@ def _request(command: str, words: list[str]) -> "Request":
     for name in fields.keys() & {"at", "position_m", "quaternion_xyzw"}:
         fields[name] = fields[name].split(",")
     return request_of({**fields, "command": command}, strict=False)
+
+
+def _named_and_plain(kind: "type[Request]", words: list[str]) -> tuple[dict[str, Any], list[str]]:
+    """A boolean field is a flag, unless true or false follows it."""
+    from msgspec.structs import fields
+
+    flags = {field.name for field in fields(kind) if bool in (field.type, *get_args(field.type))}
+    named: dict[str, Any] = {}
+    plain, rest = [], deque(words)
+    while rest:
+        word = rest.popleft()
+        name, equals, value = word[2:].partition("=")
+        name = name.replace("-", "_")
+        if not word.startswith("--"):
+            plain.append(word)
+        elif equals:
+            named[name] = value
+        elif name in flags and not (rest and rest[0].lower() in _BOOLEANS):
+            named[name] = True
+        else:
+            named[name] = rest.popleft() if rest else None
+    return named, plain
 
 
 def _lines(value: dict[str, Any]) -> Iterator[str]:
