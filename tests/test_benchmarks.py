@@ -25,7 +25,10 @@ def test_each_race_has_right_outputs(firstsight, part):
     assert races and all(race["is_right"] for race in races)
 
 
-@pytest.mark.parametrize("part", ["objects", "triangles", "photos", "memory"])
+@pytest.mark.parametrize(
+    "part",
+    ["objects", "frames", "triangles", "photos", "memory", "reencoding", "clouds", "updates"],
+)
 def test_each_size_has_right_outputs(firstsight, part):
     rows = firstsight.json("bench", "scale", "--quick", "--only", part)
     assert rows and all(row["is_right"] for row in rows)

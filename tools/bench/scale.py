@@ -1,27 +1,29 @@
-"""The commands on a usual input and on a large one: frames, objects in view, triangles, photos."""
+"""The commands on usual and large inputs: pixels, objects in view, frames, triangles, photos."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from firstsight.runtime.capture.folder import write_folder
+from firstsight.runtime.capture.folder import pairs_in, write_folder
 from firstsight.runtime.capture.meshes import write_mesh
 from firstsight.runtime.frames import Intrinsics
 from firstsight.runtime.geometry import UP, look_at
 from firstsight.runtime.mesh import Mesh
 from firstsight.runtime.recognition.encoder import Encoder
 
-from ..simulation.camera import VGA, SimulatedCamera, place
+from ..simulation.camera import VGA, SimulatedCamera, orbit, place
 from ..simulation.objects import generate_object, textured
 from .films import film_orbit
 from .processes import Cost, cost_of
 from .tables import HD, Table, namings, teach
 
 _KNOWN_ON_TABLE = 3
+_FRAMES_PER_TURN = 300
 _INSTANT_S = 0.01  # shorter times are mostly noise
 
 
@@ -72,6 +74,19 @@ class Inputs:
     def objects(self, count: int) -> Figures:
         yield from self._on_a_table(HD, count)
 
+    def frames(self, count: int) -> Figures:
+        can, per_turn = place(generate_object(1)), min(count, _FRAMES_PER_TURN)
+        turn, turns = self._folder / f"turn-{per_turn}", self._folder / f"turns-{count}"
+        home, output = self._folder / "scans", ("-o", self._folder / "can.ply", "--json")
+        if not turn.exists():
+            write_folder(SimulatedCamera().film([can], orbit(can.centre_m, per_turn)), turn)
+            cost_of(home, "scan", turn, *output, "--frames", 8)  # compiles the kernels
+        _repeat(turn, count, turns)
+        cost = cost_of(home, "scan", turns, *output)
+        scan = cost.lines[-1]
+        has_its_size = np.allclose(sorted(scan["size_m"]), sorted(can.mesh.size_m), atol=0.01)
+        yield "scan", Figure.of(cost, scan["frames_tracked"] >= 0.95 * count and has_its_size)
+
     def triangles(self, count: int) -> Figures:
         home, file = self._folder / f"mesh-{count}", self._folder / f"{count}.glb"
         write_mesh(_gourd(count), file)
@@ -117,6 +132,16 @@ class Inputs:
 
 def _labels(cost: Cost) -> list[str | None]:
     return [line["objects"][0]["label"] for line in cost.lines]
+
+
+def _repeat(recording: Path, frames: int, folder: Path) -> None:
+    """An RGB-D folder of links, which plays the recording over and over."""
+    for part in "color", "depth":
+        (folder / part).mkdir(parents=True)
+    (folder / "intrinsic.json").hardlink_to(recording / "intrinsic.json")
+    for number, pair in enumerate(islice(cycle(pairs_in(recording)), frames)):
+        for file in pair:
+            (folder / file.parent.name / f"{number:06}{file.suffix}").hardlink_to(file)
 
 
 def _in_rows(count: int) -> Table:

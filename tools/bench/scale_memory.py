@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
-from statistics import median
 
 import numpy as np
 from PIL import Image
@@ -19,35 +18,44 @@ from firstsight.runtime.rendering.presets import RenderSettings
 from ..simulation.camera import VGA, place
 from ..simulation.objects import generate_object
 from .processes import cost_of
-from .running import Running, film, running
+from .running import film, running
 from .scale import Figure, Figures
+from .scale_requests import SETTINGS, Check, repeated, shows, timed
 from .tables import teach
 
 VIEWS = 3  # of each generated object: 10,000 of them take about 500 MB
 _BATCH = 500
-_REPEATS = 9
 
 
 def measure(folder: Path, encoder: Encoder, views: int, count: int) -> Figures:
     home, can = folder / f"memory-{count}", place(generate_object(1))
     teach(home, encoder, {"can": can}, views)
-    _fill(Memory(home / "memory.db"), encoder, count - 1)
+    fill(Memory(home / "memory.db"), encoder, count - 1)
     source = film(home / "film", [([can], 30)], VGA)
     Image.fromarray(np.asarray(generate_object(2).texture_rgb)).save(photo := home / "photo.jpg")
     yield from _service(home, encoder, source, photo, count)
     yield from _commands(home, encoder, source, photo, count)
 
 
-def _fill(memory: Memory, encoder: Encoder, count: int) -> None:
+def reencoding(folder: Path, encoder: Encoder, count: int) -> Figures:
+    home = folder / f"reencoding-{count}"
+    fill(Memory(home / "memory.db"), encoder, count, "another-encoder")
+    cost = cost_of(home, "memory", "reencode", "--model", encoder.pack.folder, "--json")
+    yield "memory reencode", Figure.of(cost, cost.lines[0]["encoded"] == VIEWS * count)
+
+
+def fill(memory: Memory, encoder: Encoder, count: int, encoder_id: str = "") -> None:
     """Real crops and patches, for their size, with vectors that differ from object to object."""
     views = list(rendered_views(encoder, generate_object(0), RenderSettings(views=VIEWS)))
-    rng, encoder_id = np.random.default_rng(0), encoder.pack.manifest.encoder_id
+    rng, manifest = np.random.default_rng(0), encoder.pack.manifest
+    length = manifest.feature_length
 
     def addition(number: int) -> Addition:
-        features = [view.features for view in views] + rng.normal(0, 0.04, len(views[0].features))
+        # An update's self-test would refuse vectors that lie much further from their crops'.
+        features = [view.features for view in views] + rng.normal(0, length**-0.5, length)
         features /= np.linalg.norm(features, axis=1, keepdims=True)
         own = [replace(view, features=row) for view, row in zip(views, features, strict=True)]
-        return Addition(str(number), own, encoder_id)
+        return Addition(str(number), own, encoder_id or manifest.encoder_id)
 
     for start in range(0, count, _BATCH):
         memory.add_all([*map(addition, range(start, min(start + _BATCH, count)))])
@@ -73,7 +81,7 @@ def _commands(home: Path, encoder: Encoder, source: Path, photo: Path, count: in
     yield "memory forget", gives("wiped", True, "memory", "forget", 8)
     yield "learn PHOTO", gives("views", 1, "learn", "print", photo, *model)
     first_frame = "recognize", source, "--frames", 1, *model
-    yield "recognize FRAME", run(lambda lines: _shows(lines[0], "can"), *first_frame)
+    yield "recognize FRAME", run(lambda lines: shows(lines[0], "can"), *first_frame)
     yield "memory restore", gives("objects", count, "memory", "restore", copy)
     for file in home.glob("*.db*"):
         file.unlink()
@@ -82,26 +90,23 @@ def _commands(home: Path, encoder: Encoder, source: Path, photo: Path, count: in
 def _service(home: Path, encoder: Encoder, source: Path, photo: Path, count: int) -> Figures:
     """It leaves as many objects as it found."""
     options = "--model", encoder.pack.folder, "--loop", "--source", source
-    settings = 'auto_learn = false\ncamera.replay = "live"'
-    with running(home, *options, settings=settings):
+    with running(home, *options, settings=SETTINGS):
         pass  # compiles the kernels, if they are not in the cache
     began_s = time.perf_counter()
-    with running(home, *options, settings=settings) as service:
+    with running(home, *options, settings=SETTINGS) as service:
         first = service.event("objects")
-        start_s, is_right = time.perf_counter() - began_s, _shows(first, "can")
+        start_s, is_right = time.perf_counter() - began_s, shows(first, "can")
         yield "run, to the first label", Figure(start_s, service.resident_mb(), is_right)
 
-        def ask(is_right: Callable[[Json], object], command: str, **fields: object) -> Figures:
-            yield f"ctl {command}", _timed(service, is_right, command, **fields)
+        def ask(is_right: Check, command: str, **fields: object) -> Figures:
+            yield f"ctl {command}", timed(service, is_right, command, **fields)
 
-        def read(is_right: Callable[[Json], object], command: str, **fields: object) -> Figures:
-            figures = [_timed(service, is_right, command, **fields) for _ in range(_REPEATS)]
-            are_right = all(figure.is_right for figure in figures)
-            yield f"ctl {command}", Figure(median(f.seconds for f in figures), None, are_right)
+        def read(is_right: Check, command: str, **fields: object) -> Figures:
+            yield f"ctl {command}", repeated(service, is_right, command, **fields)
 
         track, pose = first["objects"][0]["track"], {"quaternion_xyzw": (0, 0, 0, 1)}
         yield from read(lambda result: result["ready"], "status")
-        yield from read(lambda result: _shows(result, "can"), "recognize")
+        yield from read(lambda result: shows(result, "can"), "recognize")
         yield from read(lambda result: result["color_jpeg"], "snapshot")
         yield from read(lambda result: len(result["objects"]) == count, "list")
         yield from read(lambda result: result["total"] == 1, "browse", search="can")
@@ -121,19 +126,8 @@ def _service(home: Path, encoder: Encoder, source: Path, photo: Path, count: int
         yield from ask(lambda result: result == {}, "pose", position_m=(0, 0, 0), **pose)
         yield from ask(lambda result: result["paused"], "pause")
         yield from ask(lambda result: not result["paused"], "resume")
-
-
-def _timed(
-    service: Running, is_right: Callable[[Json], object], command: str, **fields: object
-) -> Figure:
-    """A job's time is to its end."""
-    began_s = time.perf_counter()
-    result = service.ask(command, **fields)
-    if job := result.get("job"):
-        service.until(lambda: service.ask("job", job=job)["state"] in ("done", "failed"), 0.005)
-        result = service.client.wait(job)["result"]
-    return Figure(time.perf_counter() - began_s, None, bool(is_right(result)))
-
-
-def _shows(line: Json, name: str) -> bool:
-    return [found["label"] for found in line["objects"]] == [name]
+        service.event("objects")
+        # Last, as a scan leaves rendering to be done in the background.
+        yield from ask(lambda event: event["state"] == "started", "scan_start", name="can")
+        service.event("scan")
+        yield from ask(lambda result: result["name"] == "can", "scan_stop")
