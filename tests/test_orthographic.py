@@ -189,6 +189,8 @@ def test_a_program_s_own_arrays_are_checked(describers, memory):
     ):
         with pytest.raises(FirstsightError, match=cause):
             recognizer.teach("egg", [cloud, Cloud("bad", points_m, colors_rgb)])
+    with pytest.raises(FirstsightError, match="no Cloud"):
+        recognizer.ask("view.pcd")
     assert not memory.entries()
     holed = cloud.points_m.copy()
     holed[::50, 1] = np.nan

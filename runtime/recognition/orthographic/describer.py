@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...cloud import MAX_KEPT_POINTS, Cloud
+from ...errors import FirstsightError
 from ...frames import Array
 from ...memory.store import CloudView
 from ..encoder import Encoder
@@ -22,6 +23,8 @@ _EVEN_POINTS = 2000
 
 def kept(cloud: Cloud) -> Cloud:
     """What is described, and stored: the cloud in its own frame, with a bounded size."""
+    if not isinstance(cloud, Cloud):
+        raise FirstsightError(f"a {type(cloud).__name__} is no Cloud", "read one with read_cloud()")
     cloud = aligned(without_strays(cloud.checked()))
     return cloud if len(cloud.points_m) <= MAX_KEPT_POINTS else evened(cloud, MAX_KEPT_POINTS)
 
