@@ -11,7 +11,7 @@ from firstsight.export.evidence_head import Example
 from firstsight.runtime.errors import FirstsightError
 from firstsight.runtime.frames import Array
 from firstsight.runtime.recognition.description import Description
-from firstsight.runtime.recognition.evidence import CANDIDATES, Shortlist, Weigher
+from firstsight.runtime.recognition.evidence import CANDIDATES, EVIDENCE, Shortlist, Weigher
 from firstsight.runtime.recognition.known import Known
 
 from .worlds import Shown
@@ -20,6 +20,8 @@ _MAX_OBJECTS = 60
 _QUESTIONS_PER_OBJECT, _MAX_QUESTIONS = 5, 120
 # The fewer objects a robot knows, the less of what it sees is one of them. By their number:
 _SHARE_OF_ODDS = (0.09, 0.2, 0.35, 0.55, 1.0)
+_LEAST_SHARE_WITHOUT_SIZE = 0.35  # a photo is mostly shown on purpose
+_HAS_SIZE = EVIDENCE.index("has size")
 _ELSEWHERE_WEIGHT = 2  # a real camera's view of a given mesh is more often like these
 _TWIN = "twin of "
 
@@ -76,7 +78,12 @@ def examples(
             shortlist = weigher.shortlist(known, query, count=CANDIDATES + 1)
             labels = [known.names[each.index].removeprefix(_TWIN) for each in shortlist.candidates]
             for example in _both_ways(shortlist, np.array(labels) == truth, rng):
-                tilt = _SHARE_OF_ODDS[len(example.is_own) - 1] ** 0.5
+                share = _SHARE_OF_ODDS[len(example.is_own) - 1]
+                if not example.evidence[0, _HAS_SIZE]:
+                    if role == "impostor":
+                        continue  # they would make it as strict with a few varied photos
+                    share = max(share, _LEAST_SHARE_WITHOUT_SIZE)
+                tilt = share**0.5
                 is_known = example.is_own.any()
                 yield replace(example, weight=known_weight * tilt if is_known else weight / tilt)
 

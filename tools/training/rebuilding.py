@@ -34,7 +34,7 @@ _HELD_BACK = 0.1
 # object. A robot mostly meets what it knows, and a studio's collection is full of near twins.
 _WORLDS = {
     "studio": (6000, 0.5),
-    "rooms": (5000, 1.0),
+    "rooms": (5000, 3.0),
     "unmasked": (2000, 1.0),
     "shop": (6000, 1.0),
     "tables": (54_000, 4.0),
