@@ -228,6 +228,10 @@ def test_the_robots_word_on_a_cloud_goes_before_the_updates(fleet):
     assert robot.pull(publisher)["copies"] == {"cup": "bowl"}
     assert [*clouds.cloud_index(robot.memory.path)] == ["bowl"]
 
+    publisher.learn("cup", views=[0])  # the robot holds no such picture
+    publisher.publish()
+    assert robot.pull(publisher)["copies"] == {} and robot.labels("cup") == ["cup"]
+
 
 def test_an_updates_object_is_added_to_but_never_changed(fleet):
     publisher, robot = fleet

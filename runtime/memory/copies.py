@@ -14,7 +14,7 @@ _DIGESTS = {"views": "crop_sha256", "clouds": "sha256"}
 
 
 def find_originals(path: Path, object_ids: Iterable[int]) -> dict[int, int]:
-    """For each object of which a local one holds most views, that one's id."""
+    """For each object of which a local one holds most crops and most clouds, that one's id."""
     owners: dict[bytes, int] = {}
     originals = {}
     with reading(path) as db:
@@ -24,16 +24,13 @@ def find_originals(path: Path, object_ids: Iterable[int]) -> dict[int, int]:
                 db.execute(f"SELECT {digest}, object_id FROM {table} WHERE object_id IN ({local})")
             )
         for object_id in object_ids if owners else ():
-            held = Counter(
-                owners.get(row[0])
-                for table, digest in _DIGESTS.items()
-                for row in db.execute(
-                    f"SELECT {digest} FROM {table} WHERE object_id = ? ORDER BY 1 LIMIT {_SAMPLE}",
-                    (object_id,),
-                )
+            find = "SELECT {1} FROM {0} WHERE object_id = ? ORDER BY 1 LIMIT ?"
+            samples = (
+                [owners.get(row[0]) for row in db.execute(find.format(*kind), (object_id, _SAMPLE))]
+                for kind in _DIGESTS.items()
             )
-            for owner, count in held.most_common(1):
-                if owner and 2 * count >= held.total():
+            match [*{_majority(sample) for sample in samples if sample}]:
+                case [int(owner)]:
                     originals[object_id] = owner
     return originals
 
@@ -42,3 +39,8 @@ def silent_copies(path: Path) -> dict[str, str]:
     """The robot's own name, by the update's."""
     with reading(path) as db:
         return dict(db.execute("SELECT name, own_name FROM copies ORDER BY name"))
+
+
+def _majority(owners: list[int | None]) -> int | None:
+    ((owner, count),) = Counter(owners).most_common(1)
+    return owner if 2 * count > len(owners) else None
